@@ -1,0 +1,1 @@
+"""Variables, and the translation of arrays and frames into rows of numbers."""

@@ -1,0 +1,1 @@
+"""The compiled machine that evaluates a circuit on a tile of rows."""

@@ -1,0 +1,1 @@
+"""Circuits on disk and on paper."""

@@ -1,0 +1,1 @@
+"""Structures: recipes that turn training rows into a circuit."""

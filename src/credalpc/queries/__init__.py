@@ -1,0 +1,1 @@
+"""Queries, each compiled to a program for the engine."""
