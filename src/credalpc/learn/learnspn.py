@@ -1,0 +1,204 @@
+"""LearnSPN: a tree grown by splitting columns where they are independent, and rows where they are not."""
+
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from typing import Literal
+
+import numpy as np
+
+from credalpc.arrays import Floats, Ints
+from credalpc.engine.threads import parallel_map
+from credalpc.learn.base import Structure, TrainingSet
+from credalpc.learn.clustering import bisect
+from credalpc.learn.independence import g_test_groups, rdc_groups
+from credalpc.learn.marginals import Marginals, product, table_marginals
+from credalpc.model.leaves.categorical import Indicator
+from credalpc.model.nodes import Node, Sum
+
+_THRESHOLDS = {"rdc": 0.3, "gtest": 1e-5}
+#: By default a slice is split while it has this many rows, and this share of all rows.
+_FEWEST_ROWS = 15
+_FEWEST_SHARE = 1e-3
+#: Two clusters must gain this much log-likelihood for each parameter that they add (Akaike's rule).
+_PENALTY = 1.0
+#: Smaller slices spend their time holding the GIL, and threads would only queue for it.
+_CELLS_FOR_THREADS = 20_000
+
+
+class LearnSPN(Structure):
+    """Learn a tree-shaped circuit by recursive splitting (Gens and Domingos 2013).
+
+    A slice of the table becomes a product of the groups of columns that test as independent. Within a group,
+    EM finds two clusters of rows, which become a sum. Leaves are Gaussian or categorical, each smoothed
+    towards the slice above it. Missing cells are marginalised throughout. A class column is like any other,
+    except that its distributions are sums over indicators, which makes them imprecise in credal queries.
+
+    Parameters
+    ----------
+    min_rows : int, optional
+        A slice with fewer rows is a product of leaves. The default is 15, or a thousandth of the rows if that
+        is more.
+    split : {"auto", "rdc", "gtest"}
+        The test of independence: the randomised dependence coefficient, or a G-test with numbers cut at their
+        quartiles. "auto" is the G-test for a table of categories only, and otherwise the coefficient.
+    threshold : float in (0, 1), optional
+        For "rdc", the coefficient above which two columns are dependent; 0.3 by default. For "gtest", the
+        significance level; 1e-5 by default.
+    """
+
+    def __init__(
+        self,
+        min_rows: int | None = None,
+        split: Literal["auto", "rdc", "gtest"] = "auto",
+        threshold: float | None = None,
+    ) -> None:
+        self.min_rows = min_rows
+        self.split = split
+        self.threshold = threshold
+
+    def build(self, data: TrainingSet, rng: np.random.Generator) -> Node:
+        self._check()
+        whole = table_marginals(data)
+        sizes, columns = np.diff(whole.offsets), np.flatnonzero(whole.varies)
+        split = self.split if self.split != "auto" else "gtest" if sizes[columns].all() else "rdc"
+        min_rows = self.min_rows or max(_FEWEST_ROWS, round(_FEWEST_SHARE * len(data.values)))
+        threshold = self.threshold or _THRESHOLDS[split]
+        grower = _Grower(data, whole.standardise(data.values), sizes, min_rows, split, threshold)
+        tree = grower.grow(_Slice(np.arange(len(data.values)), columns, whole, rng))
+        return product([*tree, *grower.leaves(whole, np.flatnonzero(~whole.varies))])
+
+    def _check(self) -> None:
+        min_rows: object = self.min_rows
+        threshold: object = self.threshold
+        if min_rows is not None and not (isinstance(min_rows, Integral) and int(min_rows) >= 1):
+            raise ValueError(f"min_rows must be a whole number of at least 1, not {min_rows!r}")
+        if self.split not in ("auto", *_THRESHOLDS):
+            raise ValueError(f"split must be 'auto', 'rdc' or 'gtest', not {self.split!r}")
+        if threshold is not None and not (isinstance(threshold, Real) and 0 < float(threshold) < 1):
+            raise ValueError(f"threshold must lie between 0 and 1, not {threshold!r}")
+
+
+@dataclass
+class _Slice:
+    """Rows and columns that are still to be explained, with the distributions of the slice above."""
+
+    rows: Ints
+    columns: Ints
+    prior: Marginals
+    rng: np.random.Generator
+
+
+@dataclass
+class _Plan:
+    """A slice as a product: of leaves, and of one mixture of smaller slices for each group of columns."""
+
+    count: int
+    leaves: list[Node] = field(default_factory=list)
+    mixtures: list[list["_Plan"]] = field(default_factory=list)
+    #: The product's factors, once the slices below are built.
+    factors: list[Node] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Grower:
+    """Grows the tree a level at a time, so that neither depth nor threads are a concern."""
+
+    data: TrainingSet
+    cells: Floats
+    sizes: Ints
+    min_rows: int
+    split: str
+    threshold: float
+
+    def grow(self, root: _Slice) -> list[Node]:
+        """Return the factors of a circuit over the slice."""
+        plans = [_Plan(len(root.rows))]
+        level = [(plans[0], root)]
+        total = _cells(level)
+        while level:
+            threads = self.data.threads if _cells(level) > _CELLS_FOR_THREADS * len(level) else 1
+            below = parallel_map(lambda task: self._expand(*task), level, threads)
+            level = [task for tasks in below for task in tasks]
+            plans += [plan for plan, _ in level]
+            self.data.progress("Learning the structure", total - _cells(level), total)
+        return _assemble(plans)
+
+    def leaves(self, marginals: Marginals, columns: Ints) -> list[Node]:
+        """Return a distribution for each column; that of the class is a sum over indicators."""
+        target = self.data.target
+        if target is None or target not in columns:
+            return marginals.leaves(columns)
+        variable = self.data.variables[target]
+        indicators = [Indicator(variable, category) for category in variable.categories]
+        classes = Sum(indicators, marginals.shares_of(target), count=marginals.counts[target])
+        return [*marginals.leaves(columns[columns != target]), classes]
+
+    def _expand(self, plan: _Plan, part: _Slice) -> list[tuple[_Plan, _Slice]]:
+        """Fill in the slice's plan, and return the slices below it."""
+        marginals = part.prior.refit(self.cells, part.rows, part.columns)
+        below = []
+        alone = np.ones(len(self.sizes), dtype=bool)
+        for group in self._groups(part, marginals):
+            clusters = self._clusters(part, group, marginals)
+            if clusters:
+                alone[group] = False
+                plan.mixtures.append([_Plan(len(rows)) for rows in clusters])
+                for child, rows in zip(plan.mixtures[-1], clusters, strict=True):
+                    # A stream of its own makes a slice's result the same on any thread.
+                    stream = np.random.default_rng(part.rng.integers(2**63))
+                    below.append((child, _Slice(rows, group, marginals, stream)))
+        plan.leaves = self.leaves(marginals, part.columns[alone[part.columns]])
+        return below
+
+    def _groups(self, part: _Slice, marginals: Marginals) -> list[Ints]:
+        """Return the groups of columns that a mixture might explain better than leaves do."""
+        columns = part.columns[marginals.varies[part.columns]]
+        if len(part.rows) < self.min_rows or not len(columns):
+            return []
+        if len(columns) == 1:
+            groups = [columns]
+        elif self.split == "rdc":
+            groups = rdc_groups(self.cells, part.rows, columns, self.sizes[columns], self.threshold, part.rng)
+        else:
+            groups = g_test_groups(self.cells, part.rows, columns, self.sizes[columns], self.threshold)
+        # A lone number may have several modes, but one categorical leaf can take any shape.
+        return [group for group in groups if len(group) > 1 or self.sizes[group[0]] == 0]
+
+    def _clusters(self, part: _Slice, columns: Ints, marginals: Marginals) -> list[Ints]:
+        """Return the rows of two clusters, or nothing if leaves do as well."""
+        log_odds, gain = bisect(self.cells, part.rows, columns, marginals, part.rng)
+        sizes = self.sizes[columns]
+        if gain < _PENALTY * (1 + np.where(sizes == 0, 2, sizes - 1).sum()):
+            return []
+        # Drawing each row's cluster keeps overlapping clusters whole; the likelier one would cut their tails.
+        second = log_odds > part.rng.logistic(size=len(log_odds))
+        return [part.rows[~second], part.rows[second]] if 0 < second.sum() < len(second) else []
+
+
+def _cells(level: list[tuple[_Plan, _Slice]]) -> int:
+    return sum(len(part.rows) * len(part.columns) for _, part in level)
+
+
+def _assemble(plans: list[_Plan]) -> list[Node]:
+    """Build the nodes of plans that are listed parents first, and return the factors of the first."""
+    merged = set()
+    for plan in reversed(plans):
+        for position, mixture in enumerate(plan.mixtures):
+            # Clusters of a cluster are clusters: one sum holds them all.
+            components = []
+            for child in mixture:
+                if not child.leaves and len(child.mixtures) == 1:
+                    components += child.mixtures[0]
+                    merged.add(id(child))
+                else:
+                    components.append(child)
+            plan.mixtures[position] = components
+    for plan in reversed(plans):
+        if id(plan) not in merged:
+            plan.factors = [*plan.leaves, *(_mix(mixture, plan.count) for mixture in plan.mixtures)]
+    return plans[0].factors
+
+
+def _mix(components: list[_Plan], count: int) -> Node:
+    weights = [component.count / count for component in components]
+    return Sum([product(component.factors) for component in components], weights, count=count)
