@@ -131,7 +131,7 @@ def _is_whole(variable: Variable) -> bool:
 
 
 class BlockReader:
-    """Converts the category columns of a numeric array, all at once where the categories are whole numbers."""
+    """Converts the category columns of a numeric array, all at once where categories are whole numbers."""
 
     def __init__(self, readers: Sequence[ColumnReader], positions: Sequence[int]) -> None:
         pairs = [

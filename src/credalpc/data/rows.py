@@ -48,7 +48,7 @@ class Rows:
         return self._count
 
     def chunk(self, start: int, stop: int) -> Floats:
-        """Rows ``start`` to ``stop``, with any strides. It may be the user's own array: do not write to it."""
+        """Rows ``start`` to ``stop``, with any strides. It may be the user's array: never write to it."""
         return self._read(start, min(stop, self._count))
 
     def matrix(self) -> Floats:
@@ -77,10 +77,10 @@ class _Plan:
         position, counts = {name: index for index, name in enumerate(names)}, Counter(names)
         absent = [v.name for v in variables if v.name not in position and v.name not in optional]
         if absent:
-            raise DataError(f"the table lacks the column(s) {_listed(absent)}; it has {_listed(names)}")
+            raise DataError(f"the table lacks the column(s) {listed(absent)}; it has {listed(names)}")
         repeated = [v.name for v in variables if counts[v.name] > 1]
         if repeated:
-            raise DataError(f"the table has more than one column named {_listed(repeated)}")
+            raise DataError(f"the table has more than one column named {listed(repeated)}")
         positions = [position.get(variable.name, -1) for variable in variables]
         self.readers = [ColumnReader(variable) for variable in variables]
         self.present = [(reader, at) for reader, at in zip(self.readers, positions, strict=True) if at >= 0]
@@ -104,7 +104,8 @@ class _Plan:
                     )
 
 
-def _listed(values: Sequence[Any], most: int = 10) -> str:
+def listed(values: Sequence[Any], most: int = 10) -> str:
+    """The first few values, for a message."""
     return ", ".join(map(repr, values[:most])) + (f" and {len(values) - most} more" * (len(values) > most))
 
 
@@ -129,8 +130,8 @@ def _plan(key: _Identity, names: tuple[str, ...] | None, width: int, optional: t
         names = tuple(v.name for v in key.variables if width == len(key.variables) or v.name not in optional)
         if width != len(names):
             expected = [variable.name for variable in key.variables]
-            without = f" (or {len(names)} without {_listed(optional)})" * (len(names) < len(expected))
-            raise DataError(f"expected {len(expected)} columns{without}, got {width}: {_listed(expected)}")
+            without = f" (or {len(names)} without {listed(optional)})" * (len(names) < len(expected))
+            raise DataError(f"expected {len(expected)} columns{without}, got {width}: {listed(expected)}")
     return _Plan(key.variables, names, optional)
 
 
@@ -236,7 +237,7 @@ def encode_value(variable: Variable, value: Any) -> float:
     """Encode one cell. An unknown category is an error here."""
     code = ColumnReader(variable).cell(value)
     if variable.kind == "category" and code == OUTSIDE:
-        raise DataError(f"{value!r} is not a category of {variable.name!r}: {_listed(variable.categories)}")
+        raise DataError(f"{value!r} is not a category of {variable.name!r}: {listed(variable.categories)}")
     if math.isinf(code):
         raise DataError(f"{variable.name!r} must be a finite number, not {value!r}")
     return code
