@@ -1,0 +1,286 @@
+"""A table file of any format, as a stream of raw cells."""
+
+import codecs
+import csv
+import gzip
+import shutil
+import sys
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from credalpc.arrays import Ints
+from credalpc.errors import DataError
+from credalpc.tables.dialect import Dialect, find_dialect
+from credalpc.tables.options import ReadOptions
+from credalpc.tables.spelling import fold, listing, tidy
+
+BLOCK_BYTES = 1 << 22
+BATCH_ROWS = 1 << 16
+_TOTALS = {"total", "totals", "grand total", "sum"}
+_UNREADABLE = (DataError, pa.ArrowException, csv.Error, UnicodeError, gzip.BadGzipFile, zlib.error, EOFError)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive rows: an Arrow array for each column, and each row's number in the file."""
+
+    columns: list[Any]
+    numbers: Ints
+
+    def take(self, rows: Any) -> "Batch":
+        """The rows at the given positions."""
+        return Batch([column.take(rows) for column in self.columns], self.numbers[rows])
+
+
+@dataclass
+class Source:
+    """An open table. ``batches`` can be read once, and ``notes`` grows as it is."""
+
+    label: str
+    names: list[str]  # "" for a column without a name.
+    batches: Iterator[Batch]
+    headless: bool = False
+    separator: str | None = None
+    estimated_rows: int | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def is_text(column: Any) -> bool:
+    """Whether an Arrow array holds text."""
+    return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
+
+
+@contextmanager
+def _naming(label: str) -> Iterator[None]:
+    """Give the parsers' failures the file's name and a remedy."""
+    try:
+        yield
+    except _UNREADABLE as error:
+        reason = str(error)
+        if isinstance(error, UnicodeError) or "invalid UTF8" in reason:
+            reason = "its text is in another encoding; pass --encoding, such as cp1252 or utf-16"
+        raise DataError(f"cannot read {label}: {reason}") from None
+
+
+@contextmanager
+def open_source(path: str | Path, options: ReadOptions) -> Iterator[Source]:
+    """Open delimited text, which may be gzipped, Parquet or a workbook. ``-`` is standard input."""
+    label = "standard input" if str(path) == "-" else str(path)
+    with tempfile.TemporaryDirectory(prefix="credalpc-", ignore_cleanup_errors=True) as name:
+        scratch = Path(name)
+        with _naming(label):
+            source = _open(label, _on_disk(path, scratch), scratch, options)
+        source.batches = _data_rows(source, source.batches)
+        yield source
+
+
+def _on_disk(path: str | Path, scratch: Path) -> Path:
+    """A pipe is copied to a file, because its first lines are read twice."""
+    if str(path) != "-" and Path(path).is_file():
+        return Path(path)
+    with (scratch / "piped").open("wb") as copy:
+        if str(path) == "-":
+            shutil.copyfileobj(sys.stdin.buffer, copy)
+        else:
+            with Path(path).open("rb") as pipe:
+                shutil.copyfileobj(pipe, copy)
+    return scratch / "piped"
+
+
+def _signature(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(4)
+
+
+def _open(label: str, path: Path, scratch: Path, options: ReadOptions) -> Source:
+    signature = _signature(path)
+    if signature == b"PAR1":
+        return _open_parquet(label, path)
+    if signature not in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+        return _open_text(label, path, scratch, options)
+    rows, notes = _sheet_rows(path, options.sheet)
+    plain = ReadOptions(separator=",", header=options.header, skip=options.skip)
+    source = _open_text(label, _write_rows(rows, scratch / "sheet", ",", '"'), scratch, plain)
+    source.notes += notes
+    return source
+
+
+def _open_parquet(label: str, path: Path) -> Source:
+    import pyarrow.parquet
+
+    file = pyarrow.parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 16)
+
+    def batches() -> Iterator[Batch]:
+        first = 1
+        for batch in file.iter_batches(BATCH_ROWS):
+            yield Batch(batch.columns, np.arange(first, first + len(batch)))
+            first += len(batch)
+
+    # pandas stores a frame's unnamed index under this name.
+    names = ["" if name.startswith("__index_level_") else tidy(name) for name in file.schema_arrow.names]
+    return Source(label, names, batches(), estimated_rows=file.metadata.num_rows)
+
+
+def _sheet_rows(path: Path, name: str | None) -> tuple[Iterable[list[Any]], list[str]]:
+    import pandas as pd
+    from python_calamine import CalamineError
+
+    try:
+        with path.open("rb") as file, pd.ExcelFile(file, engine="calamine") as book:
+            sheets = book.sheet_names
+            if name is not None and name not in sheets:
+                raise DataError(f"it has no sheet {name!r}, only {listing(sheets)}")
+            for sheet in sheets if name is None else [name]:
+                cells = pd.read_excel(book, sheet, header=None, dtype=object, na_filter=False)
+                if len(cells):
+                    note = f"read the sheet {sheet!r}, one of {len(sheets)}; --sheet picks another"
+                    return cells.to_numpy().tolist(), [note] if name is None and sheets[1:] else []
+    except CalamineError as error:
+        raise DataError(f"it is not a readable workbook ({error})") from None
+    raise DataError("it is empty")
+
+
+def _write_rows(rows: Iterable[list[Any]], path: Path, separator: str, quote: str) -> Path:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, delimiter=separator, quotechar=quote).writerows(rows)
+    return path
+
+
+def _is_gzipped(path: Path) -> bool:
+    return _signature(path).startswith(b"\x1f\x8b")
+
+
+def _text(path: Path, encoding: str) -> TextIO:
+    encoding = "utf-8-sig" if encoding == "utf-8" else encoding
+    if _is_gzipped(path):
+        return gzip.open(path, "rt", encoding=encoding)
+    return path.open(encoding=encoding)
+
+
+def _open_text(label: str, path: Path, scratch: Path, options: ReadOptions) -> Source:
+    encoding = codecs.lookup(options.encoding).name
+    with _text(path, encoding) as text:
+        lines = list(islice(text, options.skip + 40))
+        lines += text.readlines(1 << 16)[:300]
+    dialect = find_dialect(lines, options)
+    size = None if _is_gzipped(path) else path.stat().st_size * len(lines) // sum(map(len, lines))
+    if dialect.padded or encoding != "utf-8":
+        # Arrow parses UTF-8 without padding.
+        with _text(path, encoding) as text:
+            bare = (line.strip(" \n") + "\n" for line in text)
+            rows = csv.reader(
+                bare, delimiter=dialect.separator, quotechar=dialect.quote, skipinitialspace=True
+            )
+            path = _write_rows(rows, scratch / "plain", dialect.separator, dialect.quote)
+    names = dialect.names or [""] * dialect.width
+    source = Source(label, names, _parse(path, dialect), dialect.names is None, dialect.separator, size)
+    above = sum(bool(line.strip()) for line in lines[options.skip : dialect.lines_above]) - bool(
+        dialect.names
+    )
+    if above:
+        source.notes.append(f"skipped {_rows(above)} above the table")
+    return source
+
+
+def _parse(path: Path, dialect: Dialect) -> Iterator[Batch]:
+    """Stream a text file. Rows are numbered as a spreadsheet would show them."""
+    blank: list[int] = []
+    ragged: list[str] = []
+
+    def on_ragged(row: Any) -> str:
+        if not row.text.replace(dialect.separator, "").strip():
+            blank.append(row.number)
+            return "skip"
+        ragged.append(
+            f"row {row.number} has {row.actual_columns} fields where {row.expected_columns} are expected: "
+            f"{row.text[:60]!r}"
+        )
+        return "error"
+
+    names = [str(column) for column in range(dialect.width)]
+    reading = pyarrow.csv.ReadOptions(
+        column_names=names, skip_rows=dialect.lines_above, block_size=BLOCK_BYTES, use_threads=False
+    )
+    parsing = pyarrow.csv.ParseOptions(
+        delimiter=dialect.separator,
+        quote_char=dialect.quote,
+        newlines_in_values=True,
+        ignore_empty_lines=False,
+        invalid_row_handler=on_ragged,
+    )
+    as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
+    stream = pa.input_stream(str(path), compression="gzip" if _is_gzipped(path) else None)
+    first = dialect.lines_above + 1
+    try:
+        for block in pyarrow.csv.open_csv(stream, reading, parsing, as_text):
+            numbers = np.setdiff1d(np.arange(first, first + len(block) + len(blank)), blank, True)[
+                : len(block)
+            ]
+            _check_quotes(block.columns[-1], numbers, dialect)
+            for start in range(0, len(block), BATCH_ROWS):
+                yield Batch(block.slice(start, BATCH_ROWS).columns, numbers[start : start + BATCH_ROWS])
+            first = int(numbers[-1]) + 1 if len(block) else first
+    except (pa.ArrowException, OSError) as error:
+        if "Empty CSV" not in str(error):
+            raise DataError(ragged[0] if ragged else str(error)) from None
+
+
+def _check_quotes(last: Any, numbers: Ints, dialect: Dialect) -> None:
+    """A quote left open in the last field swallows the rows below it and yet gives the right width."""
+    for row in pc.indices_nonzero(pc.match_substring(last, "\n")).to_pylist():
+        if last[row].as_py().split("\n")[1].count(dialect.separator) == dialect.width - 1:
+            raise DataError(f"row {numbers[row]} opens a quote that it does not close")
+
+
+def _rows(count: int) -> str:
+    return "1 row" if count == 1 else f"{count:,} rows"
+
+
+def _without_empty_rows(batch: Batch) -> Batch:
+    empty = np.arange(len(batch.numbers))
+    for column in batch.columns:
+        if not is_text(column) or not len(empty):
+            return batch
+        cells = column if len(empty) == len(column) else column.take(empty)
+        empty = empty[np.asarray(pc.equal(pc.utf8_trim_whitespace(cells), "").fill_null(False))]
+    return batch.take(np.delete(np.arange(len(batch.numbers)), empty)) if len(empty) else batch
+
+
+def _ends_in_totals(batch: Batch) -> bool:
+    column = batch.columns[0]
+    if not is_text(column) or len(column) < 2:
+        return False
+    word = column[-1].as_py() or ""
+    return fold(word).rstrip(":") in _TOTALS and pc.sum(pc.equal(column, word)).as_py() == 1
+
+
+def _data_rows(source: Source, batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Leave out empty rows and a closing row of totals."""
+    held, skipped = None, 0
+    with _naming(source.label):
+        for raw in batches:
+            batch = _without_empty_rows(raw)
+            skipped += len(raw.numbers) - len(batch.numbers)
+            if len(batch.numbers):
+                if held is not None:
+                    yield held
+                held = batch
+        if held is None:
+            raise DataError("it has no rows of data")
+    if skipped:
+        source.notes.append(f"skipped {_rows(skipped)} with nothing in {'it' if skipped == 1 else 'them'}")
+    if _ends_in_totals(held):
+        source.notes.append(f"skipped row {held.numbers[-1]}, which holds totals")
+        held = held.take(np.arange(len(held.numbers) - 1))
+    yield held

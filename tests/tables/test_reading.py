@@ -1,0 +1,274 @@
+import csv
+import datetime
+import gzip
+import io
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from credalpc.data.variables import Variable
+from credalpc.errors import DataError
+from credalpc.tables import sources
+from credalpc.tables.options import ReadOptions
+from credalpc.tables.scoring import open_scoring
+from credalpc.tables.training import read_training
+
+HEADER = ["code", "age", "income", "city", "joined", "member", "class"]
+ROWS = [
+    ["007", "34", "1234.5", "Köln, DE", "2024-01-15", "true", "good"],
+    ["7", "51", "22000.25", "Paris", "2023-11-02", "false", "bad"],
+    ["007", "29", "-310.75", "New York", "2022-06-30", "true", "good"],
+    ["010", "45", "98000", "Paris", "2021-03-04", "false", "bad"],
+    ["7", "38", "", "New York", "2020-12-25", "true", "good"],
+]
+EXPECTED = {
+    "code": ["007", "7", "007", "010", "7"],
+    "age": [34, 51, 29, 45, 38],
+    "income": [1234.5, 22000.25, -310.75, 98000, None],
+    "city": ["Köln, DE", "Paris", "New York", "Paris", "New York"],
+    "joined": [pd.Timestamp(row[4]) for row in ROWS],
+    "member": [True, False, True, False, True],
+    "class": ["good", "bad", "good", "bad", "good"],
+}
+VARIABLES = [
+    Variable("code", "category", ("007", "010", "7")),
+    Variable("age"),
+    Variable("income"),
+    Variable("city", "category", ("Köln, DE", "New York", "Paris")),
+    Variable("joined", "date"),
+    Variable("member", "category", (False, True)),
+    Variable("class", "category", ("bad", "good")),
+]
+
+
+def text(rows=ROWS, header=HEADER, **dialect):
+    out = io.StringIO()
+    csv.writer(out, **{"lineterminator": "\n", **dialect}).writerows([header, *rows] if header else rows)
+    return out.getvalue()
+
+
+def changed(name, change):
+    at = HEADER.index(name)
+    return [[*row[:at], change(row[at]) if row[at] else "", *row[at + 1 :]] for row in ROWS]
+
+
+def dated(pattern):
+    return text(changed("joined", lambda day: datetime.date.fromisoformat(day).strftime(pattern)))
+
+
+def european(value):
+    return f"{float(value):,}".translate(str.maketrans(",.", ".,"))
+
+
+CLEAN = text()
+VARIANTS = {
+    "clean": CLEAN,
+    "semicolons": text(delimiter=";"),
+    "tabs": text(delimiter="\t"),
+    "bars": text(delimiter="|"),
+    "spaces": text([[cell or "?" for cell in row] for row in ROWS], delimiter=" ").replace(" 3", "   3"),
+    "all quoted": text(quoting=csv.QUOTE_ALL),
+    "single quotes": text(quotechar="'", quoting=csv.QUOTE_ALL),
+    "two kinds of quote": text([], quoting=csv.QUOTE_ALL) + text(header=None, quotechar="'"),
+    "space after separator": text(delimiter="|").replace("Köln, DE", '"Köln, DE"').replace("|", ", "),
+    "decimal comma": text(changed("income", lambda value: value.replace(".", ",")), delimiter=";"),
+    "thousands points": text(changed("income", european), delimiter=";"),
+    "thousands commas": text(changed("income", lambda value: f"{float(value):,}")),
+    "currency": text(changed("income", lambda value: f"{value} €".replace("-", "\u2212"))),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "windows lines": CLEAN.replace("\n", "\r\n"),
+    "old mac lines": CLEAN.replace("\n", "\r"),
+    "title": "Customers of 2024\n\n" + CLEAN,
+    "padded title": "Customers,,,,,,\nExported,2024-05-01,,,,,\n,,,,,,\n" + CLEAN,
+    "separator line": "sep=;\n" + text(delimiter=";"),
+    "empty rows": CLEAN.replace("bad\n", "bad\n\n,,,,,,\n  \n"),
+    "totals": CLEAN + "Total,197,120924,,,,\n",
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "trailing separator in rows only": text([[*row, ""] for row in ROWS]),
+    "row numbers": text([[index, *row] for index, row in enumerate(ROWS)], ["", *HEADER]),
+    "question mark": CLEAN.replace(",,", ",?,"),
+    "not available": CLEAN.replace(",,", ", N/a ,"),
+    "stray spaces": text([[f" {cell} " for cell in row] for row in ROWS], [f"{name} " for name in HEADER]),
+    "letter case": text(header=[name.upper() for name in HEADER])
+    .replace("false", "FALSE")
+    .replace("25,true,good", "25,true,Good"),
+    "decomposed accent": CLEAN.replace("ö", "o\u0308"),
+    "reordered": text([row[::-1] for row in ROWS], HEADER[::-1]),
+    "day first": dated("%d/%m/%Y"),
+    "month first": dated("%m/%d/%y"),
+    "dotted dates": dated("%d.%m.%Y"),
+    "month names": dated("%B %d, %Y"),
+}
+
+
+def plain(frame):
+    return {name.lower(): [None if pd.isna(cell) else cell for cell in frame[name]] for name in frame}
+
+
+def for_fit(path, options=None, target="class", **choices):
+    table = read_training(path, target, ReadOptions(**options or {}), **choices)
+    return plain(pd.concat([table.features, table.target], axis=1))
+
+
+def for_model(path, options=None, variables=VARIABLES, **choices):
+    with open_scoring(path, variables, ReadOptions(**options or {}), **choices) as table:
+        return plain(pd.concat([piece.frame.astype(object) for piece in table]))
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content):
+        path = tmp_path / "table [1].csv"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return save
+
+
+both_readers = pytest.mark.parametrize("read", [for_fit, for_model])
+
+
+@both_readers
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_every_spelling_gives_the_clean_table(saved, read, variant):
+    assert read(saved(VARIANTS[variant])) == EXPECTED
+
+
+@both_readers
+def test_gzip_standard_input_and_other_encodings(saved, read, monkeypatch):
+    assert read(saved(gzip.compress(CLEAN.encode()))) == EXPECTED
+    assert read(saved(CLEAN.encode("cp1252")), {"encoding": "cp1252"}) == EXPECTED
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(CLEAN.encode())))
+    assert read("-") == EXPECTED
+
+
+@both_readers
+def test_parquet_and_workbooks(tmp_path, read):
+    frame = pd.DataFrame(EXPECTED, index=[9, 4, 6, 1, 0]).astype({"city": "category"})
+    frame.to_parquet(tmp_path / "t.parquet")
+    assert read(tmp_path / "t.parquet") == EXPECTED
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        frame.to_excel(book, sheet_name="data", index=False, startrow=2, startcol=1)
+        book.sheets["data"]["A1"] = "Customers"
+        frame.head(2).to_excel(book, sheet_name="few", index=False)
+    assert read(tmp_path / "t.xlsx") == EXPECTED
+    assert read(tmp_path / "t.xlsx", {"sheet": "few"})["age"] == [34, 51]
+
+
+@both_readers
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace("29", "young"), r"row 4, column 'age': 'young' is not a number"),
+        ("Title\n\n" + CLEAN.replace("bad\n", "bad\n \n\n").replace("38", "x"), r"row 12, column 'age'"),
+        (CLEAN.replace("29", "inf"), "row 4.*not a finite number"),
+        (CLEAN.replace("98000", '"98,5"'), "row 5.*decimal mark"),
+        (text(changed("income", lambda _: "1,234")), "1.234 or 1234.*--decimal"),
+        (text(changed("income", lambda _: "1.234"), delimiter=";"), "1.234 or 1234.*--decimal"),
+        (text(changed("joined", lambda _: "01/02/2024")), "two ways.*--date-format"),
+        (CLEAN.replace("2022-06-30", "soon"), "row 4, column 'joined': 'soon' is not a date"),
+        (CLEAN.replace("29,", ""), "row 4 has 6 fields where 7"),
+        (CLEAN.replace("29,", "29,1,"), "row 4 has 8 fields where 7"),
+        (CLEAN.replace("false,bad", 'false,"bad', 1), "row 3 opens a quote"),
+        (text(header=None), "--no-header"),
+        (text([]), "no rows"),
+        ("", "empty"),
+        (CLEAN.encode("utf-16"), "--encoding"),
+        (gzip.compress(CLEAN.encode())[:-20], "cannot read"),
+        (b"PAR1 and no more", "cannot read"),
+        (b"PK\x03\x04 and no more", "not a readable workbook"),
+        (CLEAN.replace("city", "age"), "called 'age'|lacks the column 'city'"),
+    ],
+)
+def test_what_is_wrong_or_ambiguous_is_named(saved, read, content, message):
+    with pytest.raises(DataError, match=message):
+        read(saved(content))
+
+
+@both_readers
+def test_options_settle_what_is_ambiguous(saved, read):
+    commas = saved(text(changed("income", lambda _: "1,234")))
+    assert read(commas, {"decimal": ","})["income"][0] == 1.234
+    assert read(commas, {"decimal": "."})["income"][0] == 1234
+    days = saved(text(changed("joined", lambda _: "01/02/2024")))
+    assert read(days, {"date_format": "%d/%m/%Y"})["joined"][0] == pd.Timestamp("2024-02-01")
+    assert read(saved(CLEAN.replace(",,", ",-999,")), {"missing": ("-999",)}) == EXPECTED
+    assert read(saved("a,b,c,d,e,f,g\n" + CLEAN), {"skip": 1}) == EXPECTED
+
+
+def test_a_table_without_a_header(saved):
+    path = saved(text(header=None))
+    assert list(for_fit(path, {"header": False}, "last")) == [f"v{index}" for index in range(1, 8)]
+    assert for_model(path, {"header": False}) == EXPECTED
+    with pytest.raises(DataError, match="no header and 7 columns"):
+        for_model(path, {"header": False}, VARIABLES[:3])
+    with pytest.raises(DataError, match="--no-header"):
+        for_fit(saved("red,big,yes\nblue,big,no\nred,small,yes\n"), target="last")
+
+
+def test_columns_can_be_dropped_and_retyped(saved):
+    read = for_fit(saved(CLEAN), drop=["City", "5"], kinds={"age": "category", "code": "number"})
+    assert list(read) == ["code", "age", "income", "member", "class"]
+    assert read["code"] == [7, 7, 7, 10, 7]
+    with pytest.raises(DataError, match="did you mean 'income'"):
+        for_fit(saved(CLEAN), drop=["incom"])
+
+
+def test_a_scale_with_words_is_categories_but_one_word_never_is(saved):
+    doors = "doors,class\n" + "2,a\n3,b\n5more,a\n" * 6
+    assert for_fit(saved(doors))["doors"][:3] == ["2", "3", "5more"]
+    with pytest.raises(DataError, match="row 20, column 'doors'"):
+        for_fit(saved(doors.replace("5more", "4") + "five,a\n"))
+
+
+def test_letter_case_that_is_meant_is_kept(saved):
+    path = saved("x,class\n" + "1,hid\n2,hId\n" * 3 + "3,Low\n4,low\n5,low\n")
+    assert set(for_fit(path)["class"]) == {"hid", "hId", "low"}
+    assert set(for_fit(path, keep_case=True)["class"]) == {"hid", "hId", "low", "Low"}
+    with pytest.raises(DataError, match="'HID' could be any of 'hid', 'hId'"):
+        for_model(saved("x,class\n1,HID\n"), variables=[Variable("class", "category", ("hid", "hId"))])
+
+
+def test_rows_without_a_class_are_left_out_with_a_note(saved):
+    table = read_training(saved(CLEAN.replace("false,bad", "false,?", 1)), "class")
+    assert table.numbers.tolist() == [2, 4, 5, 6]
+    assert table.notes == ["left out where 'class' is missing: row 3"]
+
+
+def test_a_model_decides_how_cells_are_read(saved):
+    variables = [
+        Variable("a", "category", ("007", "7", "7.0", "True", "NA")),
+        Variable("b", "category", (1, 2)),
+    ]
+    path = saved("a,b,id\n7.0,1.0,001\n007,2,002\nTrue,?,003\nNA,3,004\n7,1,005\n")
+    assert for_model(path, variables=variables) == {
+        "a": ["7.0", "007", "True", "NA", "7"],
+        "b": [1, 2, None, "3", 1],
+    }
+    with open_scoring(path, variables, carry=["ID"]) as table:
+        assert list(next(iter(table)).carried["id"]) == ["001", "002", "003", "004", "005"]
+
+
+def test_a_long_file_streams_and_keeps_its_row_numbers(saved, monkeypatch):
+    monkeypatch.setattr(sources, "BLOCK_BYTES", 2000)
+    lines = [f"{index}.5,a\n" + " \n" * (index % 100 == 0) for index in range(3000)]
+    with open_scoring(saved("x,y\n" + "".join(lines)), [Variable("x")]) as table:
+        pieces = list(table)
+    assert len(pieces) > 10
+    np.testing.assert_array_equal(
+        np.concatenate([piece.frame["x"] for piece in pieces]), np.arange(3000) + 0.5
+    )
+    with pytest.raises(DataError, match="row 3032, column 'x'"):
+        for_model(saved("x,y\n" + "".join(lines) + "oops,a\n"), variables=[Variable("x")])
+
+
+def test_every_benchmark_table_reads_as_pandas_reads_it(shared):
+    for path in (shared / "data" / "tables").glob("*.csv"):
+        headless = path.stem == "german"
+        table = read_training(path, "last", ReadOptions(header=False if headless else None), keep_case=True)
+        reference = pd.read_csv(path, na_values="?", **({"sep": " ", "header": None} if headless else {}))
+        numbers = reference.iloc[:, :-1].select_dtypes("number")
+        np.testing.assert_allclose(table.features.select_dtypes("number"), numbers, rtol=1e-14)
+        assert table.target.nunique() == reference.iloc[:, -1].nunique()
