@@ -94,8 +94,8 @@ def write_container(path: str | os.PathLike[str], contents: Any, tensors: Arrays
         payload = safetensors.numpy.save(tensors, metadata={ENTRY: _dump(entry)})
     except safetensors.SafetensorError as error:
         raise ModelFileError(f"the model does not fit a model file: {error}") from error
-    with atomic_write(path) as draft:
-        draft.write_bytes(payload)
+    with atomic_write(path) as file:
+        file.write(payload)
 
 
 def read_container(path: str | os.PathLike[str]) -> tuple[Any, Arrays]:
