@@ -1,0 +1,143 @@
+"""Sums over any local set: pick the best vector in each lane, then use it.
+
+A unit's weights range over ``kept * weights + free * vector``, with the vector taken from its set and the
+two shares as `shares` gives them. A pick leaves the vectors in the scratch space, one `Vector` per operand,
+after the values from which they were picked.
+"""
+
+import math
+
+from credalpc.engine.frame import (
+    FOREIGN,
+    GREEDY,
+    SIMPLEX,
+    VERTICES,
+    Frame,
+    Step,
+    call_python,
+    read,
+    shares,
+    write,
+)
+from credalpc.engine.kernel import Kernel, inline
+from credalpc.engine.simd import LANES, Vector, any_lane, fma, load, maximum, minimum, splat, store, where
+from credalpc.engine.structs import Integers, Reals
+from credalpc.engine.sums import dot
+from credalpc.engine.wide import Wide, aligned, blend, normalized
+
+# Values are compared as plain floats, which tell apart this many powers of two around their scale.
+_RANGE = 200.0
+# Mass that is left over only by rounding must not land on a large value.
+_ROUNDING = 1e-15
+
+
+@inline
+def _pick_corner(values: Reals, vectors: Reals, count: int) -> None:
+    best, place = load(values), splat(0.0)
+    for j in range(1, count):
+        value = load(values + j * LANES)
+        best, place = minimum(value, best), where(value < best, j, place)
+    for j in range(count):
+        store(vectors + j * LANES, where(place == j, 1.0, 0.0))
+
+
+@inline
+def _pick_greedily(values: Reals, vectors: Reals, count: int, data: Reals) -> None:
+    """Pour the spare mass into the smallest values first.
+
+    ``data`` is the spare mass, extra room for the smallest value, each weight's floor, and each one's room.
+    Comparing all pairs has no branches, and beats sorting each lane up to hundreds of operands.
+    """
+    floors, rooms = data + 2, data + 2 + count
+    for i in range(count):
+        own, poured, rank = load(values + i * LANES), splat(0.0), splat(0.0)
+        for j in range(count):
+            other = load(values + j * LANES)
+            before = other <= own if j < i else other < own
+            poured, rank = poured + where(before, rooms[j], 0.0), rank + where(before, 1.0, 0.0)
+        left = data[0] - poured - where(rank > 0, data[1], 0.0)
+        taken = minimum(left, rooms[i] + where(rank > 0, 0.0, data[1]))
+        store(vectors + i * LANES, floors[i] + where(left > _ROUNDING, taken, 0.0))
+
+
+@inline
+def _pick_vertex(values: Reals, vectors: Reals, count: int, data: Reals) -> None:
+    """``data`` is the number of vertices, then the vertices."""
+    best = splat(math.inf)
+    for index in range(int(data[0])):
+        vertex, total = data + 1 + index * count, splat(0.0)
+        for j in range(count):
+            total = fma(vertex[j], load(values + j * LANES), total)
+        better, best = total < best, minimum(total, best)
+        for j in range(count):
+            store(vectors + j * LANES, where(better, vertex[j], load(vectors + j * LANES)))
+
+
+@inline
+def _largest_used(frame: Frame, operands: Integers, vectors: Reals, count: int, offset: int) -> Vector:
+    top = splat(-math.inf)
+    for j in range(count):
+        top = maximum(where(load(vectors + j * LANES) > 0, read(frame, operands[j] + offset)[1], top), top)
+    return top
+
+
+@inline
+def vector_dot(frame: Frame, operands: Integers, vectors: Reals, count: int, offset: int) -> Wide:
+    """The sum of the slots ``operands + offset`` under each lane's own weights."""
+    top, total = _largest_used(frame, operands, vectors, count, offset), splat(0.0)
+    for j in range(count):
+        total = fma(load(vectors + j * LANES), aligned(read(frame, operands[j] + offset), top), total)
+    return normalized(total, top)
+
+
+@inline
+def pick(frame: Frame, step: Step, k: int) -> Reals:
+    """The vectors of output k's set that take it furthest towards the step's end."""
+    unit, count, operands = step.unit + k, step.count, step.operands + k * step.stride
+    values, vectors = frame.scratch, frame.scratch + count * LANES
+    kind, data = frame.set_kind[unit], frame.set_data + frame.set_start[unit]
+    scale = splat(-math.inf)
+    for j in range(count):
+        scale = maximum(read(frame, operands[j])[1], scale)
+    while True:
+        for j in range(count):
+            mantissa, exponent = read(frame, operands[j])
+            store(
+                values + j * LANES, aligned((mantissa * step.end, minimum(exponent, scale + _RANGE)), scale)
+            )
+        if kind == SIMPLEX:
+            _pick_corner(values, vectors, count)
+        elif kind == GREEDY:
+            _pick_greedily(values, vectors, count, data)
+        elif kind == VERTICES:
+            _pick_vertex(values, vectors, count, data)
+        elif kind == FOREIGN:
+            call_python(frame, step, unit)
+        else:
+            for j in range(count):
+                store(vectors + j * LANES, splat(step.reals[k * count + j]))
+        # If the pick avoided all the large values, it could not tell the rest apart: look again, closer.
+        used = _largest_used(frame, operands, vectors, count, 0)
+        again = (used < scale - _RANGE) & (used > -math.inf)
+        if not any_lane(again):
+            return vectors
+        scale = where(again, used, scale)
+
+
+@inline
+def unit_shares(frame: Frame, step: Step, k: int) -> tuple[Vector, Vector]:
+    """`shares` for output k. With ``option`` set, the step uses the whole set."""
+    return shares(frame, 0.0 if step.option else frame.stiffness[step.unit + k])
+
+
+@Kernel
+def add_over_set(frame: Frame, step: Step) -> None:
+    """One end of sums whose weights range over their local sets."""
+    for k in range(step.width):
+        operands, vectors = step.operands + k * step.stride, pick(frame, step, k)
+        kept, free = unit_shares(frame, step, k)
+        for part in range(1 + step.carries):
+            offset = part * frame.companion
+            mean = dot(frame, operands, step.reals + k * step.count, step.count, offset)
+            picked = vector_dot(frame, operands, vectors, step.count, offset)
+            write(frame, step.out + k + offset, blend(mean, kept, picked, free))

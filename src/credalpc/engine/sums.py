@@ -1,0 +1,103 @@
+"""Steps that take weighted sums: precise ones, and contaminated ones in closed form."""
+
+import math
+
+from credalpc.engine.frame import Frame, Step, read, shares, write
+from credalpc.engine.kernel import Kernel, inline
+from credalpc.engine.simd import LANES, Vector, fma, load, maximum, splat, store
+from credalpc.engine.structs import Integers, Reals
+from credalpc.engine.wide import Wide, aligned, beyond, blend, normalized, product, select
+
+
+@inline
+def dot(frame: Frame, operands: Integers, weights: Reals, count: int, offset: int) -> Wide:
+    """The weighted sum of the slots ``operands + offset``. One of weight zero must not set the scale."""
+    top, total = splat(-math.inf), splat(0.0)
+    for j in range(count):
+        if weights[j] != 0:
+            top = maximum(read(frame, operands[j] + offset)[1], top)
+    for j in range(count):
+        if weights[j] != 0:
+            total = fma(weights[j], aligned(read(frame, operands[j] + offset), top), total)
+    return normalized(total, top)
+
+
+@inline
+def _extreme(frame: Frame, operands: Integers, step: Step) -> tuple[Wide, Wide]:
+    """The operand that lies furthest towards the step's end, and its companion."""
+    offset = frame.companion * step.carries
+    best, companion = read(frame, operands[0]), read(frame, operands[0] + offset)
+    for j in range(1, step.count):
+        value = read(frame, operands[j])
+        better = beyond(value, best, step.end)
+        best = select(better, value, best)
+        if step.carries:
+            companion = select(better, read(frame, operands[j] + offset), companion)
+    return best, companion
+
+
+@inline
+def _contaminated(frame: Frame, unit: int, mean: Wide, extreme: Wide) -> Wide:
+    kept, free = shares(frame, frame.stiffness[unit])
+    return blend(mean, kept, extreme, free)
+
+
+@Kernel
+def add(frame: Frame, step: Step) -> None:
+    """Sums, one at a time: ``(1 - epsilon) * weights @ values + epsilon * min(values)`` for the lower end."""
+    for k in range(step.width):
+        operands, weights = step.operands + k * step.stride, step.reals + k * step.count
+        extreme = companion = read(frame, operands[0])
+        if step.unit >= 0:
+            extreme, companion = _extreme(frame, operands, step)
+        for part in range(1 + step.carries):
+            offset = part * frame.companion
+            value = dot(frame, operands, weights, step.count, offset)
+            if step.unit >= 0:
+                value = _contaminated(frame, step.unit + k, value, companion if part else extreme)
+            write(frame, step.out + k + offset, value)
+
+
+@inline
+def _four_dots(values: Reals, weights: Reals, count: int, rows: int) -> None:
+    """Append to the values their products with up to four rows of weights, loading each value once."""
+    second, third, fourth = min(1, rows - 1) * count, min(2, rows - 1) * count, min(3, rows - 1) * count
+    a = b = c = d = splat(0.0)
+    for j in range(count):
+        value = load(values + j * LANES)
+        a, b = fma(weights[j], value, a), fma(weights[second + j], value, b)
+        c, d = fma(weights[third + j], value, c), fma(weights[fourth + j], value, d)
+    store(values + count * LANES, a)
+    store(values + (count + 1) * LANES, b)
+    store(values + (count + 2) * LANES, c)
+    store(values + (count + 3) * LANES, d)
+
+
+@Kernel
+def add_dense(frame: Frame, step: Step) -> None:
+    """Sums of the same operands with positive weights: a matrix product at one scale, with one extreme."""
+    top: Vector = splat(-math.inf)
+    for j in range(step.count):
+        top = maximum(read(frame, step.operands[j])[1], top)
+    for j in range(step.count):
+        store(frame.scratch + j * LANES, aligned(read(frame, step.operands[j]), top))
+    extreme = _extreme(frame, step.operands, step)[0] if step.unit >= 0 else (top, top)
+    for k in range(step.width):
+        if k % 4 == 0:
+            _four_dots(frame.scratch, step.reals + k * step.count, step.count, step.width - k)
+        value = normalized(load(frame.scratch + (step.count + k % 4) * LANES), top)
+        if step.unit >= 0:
+            value = _contaminated(frame, step.unit + k, value, extreme)
+        write(frame, step.out + k, value)
+
+
+@Kernel
+def take_largest(frame: Frame, step: Step) -> None:
+    """The largest weighted operand in place of their sum."""
+    for k in range(step.width):
+        operands, weights = step.operands + k * step.stride, step.reals + k * step.count
+        best = (splat(0.0), splat(-math.inf))
+        for j in range(step.count):
+            value = product(read(frame, operands[j]), (splat(weights[j]), splat(0.0)))
+            best = select(beyond(value, best, -1), value, best)
+        write(frame, step.out + k, best)

@@ -1,0 +1,217 @@
+"""A binned distribution for each feature: the marginals that forests and kernel densities reweight."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from credalpc.arrays import Floats, Ints
+from credalpc.data.variables import Variable
+from credalpc.engine.jit import jit
+from credalpc.errors import CircuitError
+from credalpc.model.factors import Term
+from credalpc.model.leaves.histogram import bin_integrals
+from credalpc.model.leaves.normal import normal_expectation, normal_sample
+
+Codes = NDArray[np.int32]
+
+# An exponential tail is neglected this many of its scales past the point where an integral starts.
+_TAIL_LENGTH = 150.0
+
+
+@dataclass(frozen=True, eq=False)
+class Bins:
+    """Independent distributions over the bins of each variable.
+
+    A category is a bin. A number has at least three: its density is flat in the inner ones and falls
+    exponentially in the first and the last, so no finite value is impossible.
+
+    Attributes
+    ----------
+    offsets : (d + 1,) array
+        Variable j has the entries ``offsets[j]:offsets[j + 1]`` of ``masses`` and ``edges``.
+    masses : array
+        Positive, and summing to 1 for each variable.
+    edges : array
+        The upper end of each bin of a number, which belongs to the bin. It is 0 for a number's last bin and
+        for categories.
+    tails : (d,) array
+        The mean distance from the outer edges within the tails; 0 for a category.
+    """
+
+    variables: tuple[Variable, ...]
+    offsets: Ints
+    masses: Floats
+    edges: Floats
+    tails: Floats
+
+    @property
+    def sizes(self) -> Ints:
+        return np.diff(self.offsets)
+
+    def span(self, column: int) -> slice:
+        """Where a variable's bins lie in the flat arrays."""
+        return slice(self.offsets[column], self.offsets[column + 1])
+
+    def pack(self) -> tuple[Floats, Codes]:
+        """The front of a leaf's ``parameters`` and of its ``structure``."""
+        return np.concatenate([self.masses, self.edges, self.tails]), self.sizes.astype(np.int32)
+
+    @classmethod
+    def unpack(
+        cls, variables: tuple[Variable, ...], parameters: Floats, structure: Codes
+    ) -> tuple[Self, Floats, Codes]:
+        """Undo `pack` without copying, and return what follows in the two arrays."""
+        width = len(variables)
+        offsets = np.concatenate([[0], np.cumsum(structure[:width], dtype=np.int64)])
+        total = int(offsets[-1])
+        if len(structure) < width or (structure[:width] < 1).any() or len(parameters) < 2 * total + width:
+            raise CircuitError("a binned leaf needs bins for each of its variables")
+        masses, edges, tails, rest = np.split(parameters, [total, 2 * total, 2 * total + width])
+        return cls(variables, offsets, masses, edges, tails), rest, structure[width:]
+
+    def check(self) -> None:
+        """Raise a CircuitError that names the first variable whose bins are not valid."""
+        starts, sizes = self.offsets[:-1], self.sizes
+        categories = np.array([len(variable.categories) for variable in self.variables])
+        with np.errstate(all="ignore"):
+            fine = (self.masses > 0) & np.isfinite(self.edges) & np.isfinite(self.log_heights)
+            valid = np.logical_and.reduceat(fine, starts)
+            valid &= abs(np.add.reduceat(self.masses, starts) - 1) < 1e-9
+        valid &= np.where(
+            categories > 0, (sizes == categories) & (self.tails == 0), (sizes >= 3) & (self.tails > 0)
+        )
+        if not valid.all():
+            name = self.variables[int(valid.argmin())].name
+            raise CircuitError(f"the bins of {name!r} need rising edges and positive masses that sum to 1")
+
+    @cached_property
+    def log_heights(self) -> Floats:
+        """The highest log-density within each bin, given that the value is in it."""
+        lengths = np.diff(self.edges, prepend=0.0)
+        lengths[self.offsets[:-1]] = lengths[self.offsets[1:] - 1] = self.tails
+        return -np.log(np.where(np.repeat(self.tails > 0, self.sizes), lengths, 1.0))
+
+    @cached_property
+    def log_densities(self) -> Floats:
+        """The highest marginal log-density within each bin."""
+        return np.asarray(self.log_heights + np.log(self.masses))
+
+    def locate(self, rows: Floats) -> tuple[Codes, Floats]:
+        """Each cell's bin, (n, d), and the summed marginal log-density of each row's observed cells.
+
+        The bin is -1 for a missing cell and for an unknown category, which makes its row impossible.
+        """
+        rows = np.require(rows, np.float64, ["C", "W"])
+        codes, logs = np.empty(rows.shape, dtype=np.int32), np.zeros(len(rows))
+        _locate(rows, self.offsets, self.edges.copy(), self.tails.copy(), self.log_densities, codes, logs)
+        return codes, logs
+
+    def expectations(self, column: int, term: Term) -> tuple[Floats, Floats]:
+        """``E[term | bin]`` as values, ``(1 or n, bins)``, and the log-scale of each row, ``(1 or n, 1)``."""
+        if term.weights is not None:
+            return np.atleast_2d(term.weights), np.zeros((1, 1))
+        span, tail = self.span(column), float(self.tails[column])
+        edges = self.edges[span][np.newaxis, :-1]
+        parts = (
+            _tail_expectation(float(edges[0, 0]), -tail, term),
+            bin_integrals(edges[:, :-1], edges[:, 1:], term),
+            _tail_expectation(float(edges[0, -1]), tail, term),
+        )
+        pairs = [np.broadcast_arrays(*np.atleast_2d(*part)) for part in parts]
+        values, logs = (np.hstack([pair[side] for pair in pairs]) for side in (0, 1))
+        logs = np.where(values == 0, -math.inf, logs + self.log_heights[span])
+        top = np.nan_to_num(logs.max(axis=1, keepdims=True), neginf=0.0)
+        return values * np.exp(logs - top), top
+
+    def draw(self, column: int, bins: Ints, term: Term | None, rng: np.random.Generator) -> Floats:
+        """A value within each of the given bins, (n,), given the evidence in the term."""
+        tail = float(self.tails[column])
+        if not tail:
+            return bins.astype(np.float64)
+        term, bins = term or Term(), bins[:, np.newaxis]
+        ends = np.concatenate([[-math.inf], self.edges[self.span(column)][:-1], [math.inf]])
+        low = np.maximum(np.nextafter(ends[bins], math.inf), term.low)
+        low = np.where(low == -np.finfo(np.float64).max, -math.inf, low)
+        high = np.minimum(ends[bins + 1], term.high)
+        outward = (bins == len(ends) - 2).astype(np.float64) - (bins == 0)
+        shares = rng.random(bins.shape)
+        depth = -tail * np.log1p(shares * np.expm1((low - high) / tail))
+        start = np.where(outward < 0, high, low)
+        values = start + np.where(outward == 0, shares * (high - start), outward * depth)
+        if term.centre is not None:
+            centres = np.nan_to_num(term.centre) - outward * term.spread**2 / tail
+            noisy = normal_sample(centres, np.full(bins.shape, term.spread), Term(low=low, high=high), rng)
+            values = np.where(np.isnan(term.centre), values, noisy)
+        return np.asarray(np.clip(values, low, high)[:, 0])
+
+
+def _tail_expectation(edge: float, tail: float, term: Term) -> tuple[Floats, Floats]:
+    """The integral of ``term(x) * exp((edge - x) / tail)`` past an edge; a negative tail points down."""
+    low = np.maximum(term.low, edge if tail > 0 else -math.inf)
+    high = np.minimum(term.high, math.inf if tail > 0 else edge)
+    if term.points is not None:
+        return np.zeros(np.shape(low + 0 * edge)), np.zeros(())
+    with np.errstate(invalid="ignore"):
+        length = np.nan_to_num((high - low) / abs(tail), nan=0.0, posinf=math.inf).clip(0)
+    start = np.where(length > 0, low if tail > 0 else high, edge)
+    if term.is_event:
+        values = -np.expm1(-length)
+    else:
+        from scipy.integrate import quad_vec
+
+        reach = np.minimum(length, _TAIL_LENGTH)
+
+        def integrand(position: float) -> Floats:
+            # The square crowds the nodes towards the edge, where the mass is.
+            depth = position**2 * reach
+            return np.asarray(term.integrand(start + depth * tail) * np.exp(-depth) * 2 * position * reach)
+
+        values = quad_vec(integrand, 0, 1, epsabs=1e-300, epsrel=1e-11, norm="max", limit=2000)[0]
+    values, log_scale = values * abs(tail), (edge - start) / tail
+    if term.centre is None:
+        return values, log_scale
+    # An exponential times a normal density is a shifted normal density.
+    centre = np.nan_to_num(term.centre)
+    inside = Term(power=term.power, low=low, high=np.maximum(low, high), function=term.function)
+    noisy, noisy_scale = normal_expectation(centre - term.spread**2 / tail, term.spread, inside)
+    noisy_scale = noisy_scale + (edge - centre) / tail + (term.spread / tail) ** 2 / 2
+    unread = np.isnan(term.centre)
+    return np.where(unread, values, noisy), np.where(unread, log_scale, noisy_scale)
+
+
+@jit
+def _locate(
+    rows: Floats,
+    offsets: Ints,
+    edges: Floats,
+    tails: Floats,
+    log_densities: Floats,
+    codes: Codes,
+    logs: Floats,
+) -> None:
+    for row in range(rows.shape[0]):
+        for column in range(rows.shape[1]):
+            value, first, last = rows[row, column], offsets[column], offsets[column + 1] - 1
+            codes[row, column] = -1
+            if value != value:
+                continue
+            if tails[column] == 0:
+                if not 0 <= value <= last - first:
+                    logs[row] = -math.inf
+                    continue
+                found = first + int(value)
+            else:
+                # A search without branches, whose steps the processor overlaps with the next column's.
+                found, length = first, last - first
+                while length > 1:
+                    half = length >> 1
+                    found += half * (edges[np.uint64(found + half - 1)] < value)
+                    length -= half
+                found += edges[found] < value
+                logs[row] -= max(edges[first] - value, value - edges[last - 1], 0.0) / tails[column]
+            codes[row, column] = found - first
+            logs[row] += log_densities[found]

@@ -1,0 +1,141 @@
+"""Leaves over a finite list of values. A query treats them as sums over the categories."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from credalpc.arrays import Floats, Ints
+from credalpc.data.variables import Variable
+from credalpc.engine.frame import Frame, Step
+from credalpc.engine.kernel import Kernel
+from credalpc.engine.leaves import add_log, cells, constant_count, constants, contaminated_log, is_code
+from credalpc.engine.simd import gather, splat, where
+from credalpc.errors import CircuitError
+from credalpc.model.leaves.base import Leaf, Terms, as_variable, draw
+from credalpc.model.nodes import weight_rows
+from credalpc.model.sets import LocalSet, are_weights
+
+# Up to this many categories, comparing with each is faster than looking one up in every lane.
+_FEW = 8
+
+
+@Kernel
+def _log_mass(frame: Frame, step: Step) -> None:
+    for k in range(step.width):
+        total = splat(0.0)
+        for leaf in range(step.count):
+            x, logs, count = cells(frame, step, leaf), constants(step, leaf, k), constant_count(step, leaf)
+            value = splat(-math.inf)
+            if count <= _FEW:
+                for code in range(count):
+                    value = where(x == code, logs[code], value)
+            else:
+                known = is_code(x, count)
+                value = where(known, gather(logs, where(known, x, 0.0)), value)
+            if step.unit >= 0:
+                value = where(is_code(x, count), contaminated_log(frame, step, leaf, k, value), -math.inf)
+            total += where(x == x, value, 0.0)
+        add_log(frame, step, k, total)
+
+
+def _with_categories(variable: str | Variable, categories: Iterable[Any]) -> Variable:
+    values = tuple(value.item() if isinstance(value, np.generic) else value for value in categories)
+    return Variable(as_variable(variable).name, "category", values)
+
+
+class Categorical(Leaf):
+    """A probability for each category of a variable.
+
+    Parameters
+    ----------
+    variable : str
+    probabilities : (k,) or (width, k) array, or LocalSet
+    categories : k distinct values, optional
+        By default ``0`` to ``k - 1``.
+    count, name, imprecision
+        As for `Sum`.
+    """
+
+    kernel = _log_mass
+
+    def __init__(
+        self,
+        variable: str | Variable,
+        probabilities: ArrayLike | LocalSet,
+        categories: Sequence[Any] | None = None,
+        count: ArrayLike | None = None,
+        name: str | None = None,
+        imprecision: LocalSet | None = None,
+    ) -> None:
+        super().__init__(
+            [variable if categories is None else _with_categories(variable, categories)], 1, count, name
+        )
+        rows = weight_rows(probabilities, len(self.variables[0].categories) or None, self)
+        if not self.variables[0].categories:
+            self.variables = (_with_categories(variable, range(rows.shape[1])),)
+        self.width, self.parameters = len(rows), rows.ravel()
+        self.imprecision = probabilities if isinstance(probabilities, LocalSet) else imprecision
+
+    def check(self) -> None:
+        self._require_table(len(self.variables[0].categories), ("category",))
+        self._require(are_weights(self.table), "probabilities that are non-negative and sum to 1")
+
+    def constants(self) -> Floats:
+        with np.errstate(divide="ignore"):
+            return np.log(self.table)
+
+    def sample(self, units: Ints, rows: Floats, terms: Terms, rng: np.random.Generator) -> Floats:
+        weights = self.table[units] * terms[0].weights if terms else self.table[units]
+        return draw(weights, rng)[:, np.newaxis].astype(np.float64)
+
+    def mode(self, units: Ints, rows: Floats) -> tuple[Floats, Floats]:
+        best = self.table.argmax(axis=1)[units]
+        return best[:, np.newaxis].astype(np.float64), np.log(self.table[units, best])
+
+
+class Indicator(Categorical):
+    """The variable has this value for certain, even where other leaves are imprecise.
+
+    A list of values gives a unit for each. Without ``categories``, the variable has those that its other
+    leaves state, or else the values of all its indicators.
+    """
+
+    imprecise_with = "never"
+
+    def __init__(
+        self,
+        variable: str | Variable,
+        value: Any,
+        categories: Sequence[Any] | None = None,
+        name: str | None = None,
+    ) -> None:
+        self.values = list(value) if isinstance(value, (list, range, np.ndarray)) else [value]
+        variable = variable if categories is None else _with_categories(variable, categories)
+        Leaf.__init__(self, [variable], len(self.values), name=name)
+
+    def one_hot(self, variable: Variable) -> Floats:
+        """The parameters, once the variable's categories are settled."""
+        if self.parameters.size:
+            return self.parameters
+        rows = np.zeros((self.width, len(variable.categories)))
+        for row, value in zip(rows, self.values, strict=True):
+            if value not in variable.categories:
+                raise CircuitError(
+                    f"{self!r}: {value!r} is not among the categories {variable.categories[:10]}"
+                )
+            row[variable.categories.index(value)] = 1.0
+        return rows.ravel()
+
+    @staticmethod
+    def implied(name: str, indicators: list["Indicator"]) -> Variable:
+        """A variable that only these indicators speak of."""
+        values = _with_categories(name, (value for leaf in indicators for value in leaf.values)).categories
+        distinct = list(dict.fromkeys(values))
+        return _with_categories(name, sorted(distinct) if len(set(map(type, distinct))) == 1 else distinct)
+
+    def check(self) -> None:
+        super().check()
+        self._require(np.count_nonzero(self.table, axis=1) == 1, "one certain category")
