@@ -126,7 +126,9 @@ class ColumnReader:
 
 def _is_whole(variable: Variable) -> bool:
     values = variable.categories
-    whole = all(isinstance(v, int | float | np.integer) and abs(v) < 2**52 and v == int(v) for v in values)
+    whole = all(
+        isinstance(v, int | float | np.integer) and abs(float(v)) < 2**52 and v == int(v) for v in values
+    )
     return bool(values) and whole and max(values) - min(values) < _WIDEST_LOOKUP
 
 
@@ -184,7 +186,7 @@ class BlockReader:
 
     def _look_up(self, values: Floats, unseen: Unseen) -> Floats:
         nearest = np.fmin(np.fmax(values, self._low), self._high).astype(np.int64)
-        codes = self._table.take(nearest + self._offsets)
+        codes: Floats = self._table.take(nearest + self._offsets)
         absent = (codes < 0) | (nearest != values)
         if np.count_nonzero(absent):
             np.putmask(codes, absent, np.nan)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
@@ -90,6 +90,15 @@ class Schema:
         """Read a table for `variables`. ``owner`` names the estimator in errors."""
         return encode(self.align(X, owner), self.variables, unseen=unseen)
 
+    def in_use(self, by_column: Any, what: str) -> dict[str, Any]:
+        """Key a dict by the names of `variables`, from names or positions. Columns set aside are dropped."""
+        if not isinstance(by_column, Mapping):
+            raise ValueError(f"{what} must be a dict with a column as each key, not {by_column!r}")
+        columns = [self.columns[_position(key, self.names, what)] for key in by_column]
+        return {
+            c.name: value for c, value in zip(columns, by_column.values(), strict=True) if not c.set_aside
+        }
+
 
 def infer_schema(table: Table, categorical_features: Any = "auto", *, for_classes: bool = False) -> Schema:
     """Work out each column's kind and categories.
@@ -152,16 +161,16 @@ def _chosen_columns(request: Any, names: tuple[str, ...]) -> set[int]:
         if len(entries) != len(names):
             raise DataError(f"categorical_features has {len(entries)} flags for {len(names)} columns")
         return {position for position, flag in enumerate(entries) if flag}
-    by_name = {name: position for position, name in enumerate(names)}
-    chosen = set()
-    for entry in entries:
-        if str(entry) in by_name:
-            chosen.add(by_name[str(entry)])
-        elif isinstance(entry, Integral) and -len(names) <= int(entry) < len(names):
-            chosen.add(int(entry) % len(names))
-        else:
-            raise DataError(f"categorical_features names {entry!r}, but the columns are {listed(names)}")
-    return chosen
+    return {_position(entry, names, "categorical_features") for entry in entries}
+
+
+def _position(column: Any, names: tuple[str, ...], what: str) -> int:
+    """A column by its name or, failing that, its position."""
+    if str(column) in names:
+        return names.index(str(column))
+    if isinstance(column, Integral) and -len(names) <= int(column) < len(names):
+        return int(column) % len(names)
+    raise DataError(f"{what} names {column!r}, but the columns are {listed(names)}")
 
 
 def _infer(name: str, column: Column, automatic: bool, for_classes: bool) -> ColumnInfo:

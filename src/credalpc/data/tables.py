@@ -175,7 +175,7 @@ def _from_frame(frame: Any) -> Table:
         frame = nw.from_native(frame, eager_only=True)
     except TypeError:
         raise CellTypeError(f"cannot read a {type(frame).__name__}: collect it into a frame first") from None
-    return _OtherFrame(frame, *frame.shape, tuple(frame.columns))
+    return _OtherFrame(frame, len(frame), len(frame.columns), tuple(frame.columns))
 
 
 def factorize(column: Column, name: str) -> Coded:
