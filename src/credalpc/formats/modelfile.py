@@ -150,8 +150,4 @@ def _variables(entries: list[Any]) -> tuple[Variable, ...]:
     for name, kind, categories in entries:
         if not isinstance(name, str) or kind not in get_args(Kind) or not isinstance(categories, list):
             raise ValueError(f"the variable {name!r} is malformed")
-        if len(set(categories)) < len(categories) or (categories and kind != "category"):
-            raise ValueError(f"the variable {name!r} has repeated or misplaced categories")
-    if len({entry[0] for entry in entries}) < len(entries):
-        raise ValueError("two variables share a name")
     return tuple(Variable(name, kind, tuple(categories)) for name, kind, categories in entries)

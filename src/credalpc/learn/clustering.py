@@ -11,6 +11,7 @@ from credalpc.learn.marginals import Marginals
 
 #: EM sees at most this many rows; the rest are only assigned.
 EM_ROWS = 4000
+STARTS = 3
 ITERATIONS = 30
 #: EM stops when a step gains less than this share of what all steps have gained.
 TOLERANCE = 3e-3
@@ -37,14 +38,22 @@ def bisect(
     ends, entries = _unusual_cells(cells, rows, categorical, starts, modes)
     sample = np.arange(len(rows)) if len(rows) <= EM_ROWS else np.sort(rng.choice(len(rows), EM_ROWS, False))
 
-    # The log-odds are a quadratic in each number plus a term for each category. Start with a random cut.
-    quadratics, terms = np.zeros((3, len(numeric))), rng.normal(size=len(shares))
-    quadratics[1] = rng.normal(size=len(numeric))
-    start = _log_odds(numbers, ends, entries, sample, quadratics, terms, 0.0)
-    second = (start > start.mean() + 1e-6).astype(np.float64)
-    bias, gain = _em(numbers, floors, ends, entries, starts, shares, modes, sample, second, quadratics, terms)
-    log_odds = _log_odds(numbers, ends, entries, np.arange(len(rows)), quadratics, terms, bias)
-    return Bisection(log_odds, gain * len(rows) / len(sample))
+    best = None
+    for _ in range(STARTS):
+        # The log-odds are a quadratic in each number plus a term for each category. Start with a random cut.
+        quadratics, terms = np.zeros((3, len(numeric))), rng.normal(size=len(shares))
+        quadratics[1] = rng.normal(size=len(numeric))
+        start = _log_odds(numbers, ends, entries, sample, quadratics, terms, 0.0)
+        second = (start > start.mean() + 1e-6).astype(np.float64)
+        bias, gain = _em(
+            numbers, floors, ends, entries, starts, shares, modes, sample, second, quadratics, terms
+        )
+        # Starts often reach the same clusters in either order. Rounding must not choose between them.
+        if best is None or gain > best[0] + 1e-3:
+            best = gain, quadratics, terms, bias
+    assert best is not None
+    log_odds = _log_odds(numbers, ends, entries, np.arange(len(rows)), *best[1:])
+    return Bisection(log_odds, best[0] * len(rows) / len(sample))
 
 
 @jit

@@ -1,7 +1,7 @@
 """Groups of columns that look independent of each other on some rows."""
 
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -18,13 +18,19 @@ LEVELS = 32
 
 
 def rdc_groups(
-    cells: Floats, rows: Ints, columns: Ints, sizes: Ints, threshold: float, rng: np.random.Generator
+    cells: Floats,
+    rows: Ints,
+    columns: Ints,
+    sizes: Ints,
+    thresholds: Sequence[float],
+    rng: np.random.Generator,
 ) -> list[Ints]:
-    """Group the columns whose randomised dependence coefficient exceeds ``threshold``.
+    """Group the columns whose randomised dependence coefficient exceeds a threshold.
 
     The coefficient (Lopez-Paz, Hennig and Schölkopf 2013) is the largest canonical correlation between random
     features of two columns: sinusoids of a number's rank, or a random projection of a category's indicator.
-    ``sizes`` holds the number of categories of each of ``columns``, and 0 for a number.
+    ``sizes`` holds the number of categories of each of ``columns``, and 0 for a number. The columns that
+    one threshold leaves alone are grouped among themselves by the next.
     """
     if len(rows) > RDC_ROWS:
         rows = rng.choice(rows, RDC_ROWS, replace=False)
@@ -34,7 +40,12 @@ def rdc_groups(
     frequencies = np.pi * (np.arange(FEATURES) + rng.uniform(0.5, 1.0, FEATURES))
     waves = np.sin(np.outer(np.arange(ranks) / ranks, frequencies) + rng.uniform(0, np.pi, FEATURES))
     features = _whiten(levels, np.concatenate([waves, rng.normal(size=(sizes.max(), FEATURES))]))
-    return _components(columns, lambda one, others: _correlated(features, one, others, threshold))
+    groups, alone = [], np.arange(len(columns))
+    for threshold in thresholds:
+        found = _components(alone, partial(_correlated, features, threshold))
+        groups += [group for group in found if len(group) > 1]
+        alone = np.array([group[0] for group in found if len(group) == 1], dtype=np.int64)
+    return [columns[group] for group in (*groups, *alone[:, None])]
 
 
 def g_test_groups(cells: Floats, rows: Ints, columns: Ints, sizes: Ints, significance: float) -> list[Ints]:
@@ -44,8 +55,8 @@ def g_test_groups(cells: Floats, rows: Ints, columns: Ints, sizes: Ints, signifi
     bits = _pack(_levels(cells, rows, columns, sizes, BINS, 0), starts)
     counts = np.arange(len(rows) + 1.0)
     x_log_x = counts * np.log(np.maximum(counts, 1))
-    critical = _critical_values(significance)
-    return _components(columns, lambda one, others: _associated(bits, starts, one, others, x_log_x, critical))
+    linked = partial(_associated, bits, starts, x_log_x, _critical_values(significance))
+    return [columns[group] for group in _components(np.arange(len(columns)), linked)]
 
 
 @lru_cache(maxsize=16)
@@ -56,10 +67,9 @@ def _critical_values(significance: float) -> Floats:
     return np.concatenate([[np.inf], chdtri(np.arange(1, LEVELS**2), significance)])
 
 
-def _components(columns: Ints, linked: Callable[[int, Ints], Bools]) -> list[Ints]:
+def _components(remaining: Ints, linked: Callable[[int, Ints], Bools]) -> list[Ints]:
     """Find connected components, testing only the pairs that could still join two of them."""
     groups = []
-    remaining = np.arange(len(columns))
     while len(remaining):
         members, remaining = [int(remaining[0])], remaining[1:]
         for member in members:
@@ -68,7 +78,7 @@ def _components(columns: Ints, linked: Callable[[int, Ints], Bools]) -> list[Int
             joins = linked(member, remaining)
             members.extend(remaining[joins].tolist())
             remaining = remaining[~joins]
-        groups.append(columns[sorted(members)])
+        groups.append(np.array(sorted(members)))
     return groups
 
 
@@ -158,7 +168,7 @@ def _dot(left: Floats, right: Floats) -> float:
 
 
 @jit
-def _correlated(features: Floats, one: int, others: Ints, threshold: float) -> Bools:
+def _correlated(features: Floats, threshold: float, one: int, others: Ints) -> Bools:
     """Say of each other column whether a canonical correlation with ``one`` passes the threshold."""
     linked = np.zeros(len(others), np.bool_)
     cross, slack = np.empty((FEATURES, FEATURES)), np.empty((FEATURES, FEATURES))
@@ -210,7 +220,7 @@ def _common(left: Ints, right: Ints) -> int:
 
 
 @jit
-def _associated(bits: Ints, starts: Ints, one: int, others: Ints, x_log_x: Floats, critical: Floats) -> Bools:
+def _associated(bits: Ints, starts: Ints, x_log_x: Floats, critical: Floats, one: int, others: Ints) -> Bools:
     """Say for each other column whether the G-test rejects its independence of ``one``."""
     linked = np.zeros(len(others), np.bool_)
     margin = np.zeros(LEVELS, np.int64)

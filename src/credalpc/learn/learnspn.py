@@ -10,12 +10,17 @@ from credalpc.arrays import Floats, Ints
 from credalpc.engine.threads import parallel_map
 from credalpc.learn.base import Structure, TrainingSet
 from credalpc.learn.clustering import bisect
-from credalpc.learn.independence import g_test_groups, rdc_groups
+from credalpc.learn.independence import RDC_ROWS, g_test_groups, rdc_groups
 from credalpc.learn.marginals import Marginals, product, table_marginals
 from credalpc.model.leaves.categorical import Indicator
 from credalpc.model.nodes import Node, Sum
 
-_THRESHOLDS = {"rdc": 0.3, "gtest": 1e-5}
+_SIGNIFICANCE = 1e-4
+#: By default strongly dependent columns are grouped first, and the rest among themselves if weakly dependent.
+#: On validation rows this fits better than any one threshold.
+_STRONG, _WEAK = 0.5, 0.1
+#: Independent columns often reach a coefficient of the first, and rarely the second, over the root of n.
+_OFTEN, _RARELY = 4.0, 6.0
 #: By default a slice is split while it has this many rows, and this share of all rows.
 _FEWEST_ROWS = 15
 _FEWEST_SHARE = 1e-3
@@ -30,8 +35,10 @@ class LearnSPN(Structure):
 
     A slice of the table becomes a product of the groups of columns that test as independent. Within a group,
     EM finds two clusters of rows, which become a sum. Leaves are Gaussian or categorical, each smoothed
-    towards the slice above it. Missing cells are marginalised throughout. A class column is like any other,
-    except that its distributions are sums over indicators, which makes them imprecise in credal queries.
+    towards the slice above it. Missing cells are marginalised throughout.
+
+    In a classifier, a slice that holds several classes keeps its columns together, and is split by class if it
+    has no clusters. Class distributions are sums over indicators, so they are imprecise in credal queries.
 
     Parameters
     ----------
@@ -42,8 +49,9 @@ class LearnSPN(Structure):
         The test of independence: the randomised dependence coefficient, or a G-test with numbers cut at their
         quartiles. "auto" is the G-test for a table of categories only, and otherwise the coefficient.
     threshold : float in (0, 1), optional
-        For "rdc", the coefficient above which two columns are dependent; 0.3 by default. For "gtest", the
-        significance level; 1e-5 by default.
+        For "rdc", the coefficient above which two columns are dependent, or ``4 / sqrt(rows)`` where chance
+        alone gives more. The default is 0.5, then 0.1 among the columns that this leaves alone. For "gtest",
+        the significance level, 1e-4 by default.
     """
 
     def __init__(
@@ -62,8 +70,7 @@ class LearnSPN(Structure):
         sizes, columns = np.diff(whole.offsets), np.flatnonzero(whole.varies)
         split = self.split if self.split != "auto" else "gtest" if sizes[columns].all() else "rdc"
         min_rows = self.min_rows or max(_FEWEST_ROWS, round(_FEWEST_SHARE * len(data.values)))
-        threshold = self.threshold or _THRESHOLDS[split]
-        grower = _Grower(data, whole.standardise(data.values), sizes, min_rows, split, threshold)
+        grower = _Grower(data, whole.standardise(data.values), sizes, min_rows, split, self.threshold)
         tree = grower.grow(_Slice(np.arange(len(data.values)), columns, whole, rng))
         return product([*tree, *grower.leaves(whole, np.flatnonzero(~whole.varies))])
 
@@ -72,7 +79,7 @@ class LearnSPN(Structure):
         threshold: object = self.threshold
         if min_rows is not None and not (isinstance(min_rows, Integral) and int(min_rows) >= 1):
             raise ValueError(f"min_rows must be a whole number of at least 1, not {min_rows!r}")
-        if self.split not in ("auto", *_THRESHOLDS):
+        if self.split not in ("auto", "rdc", "gtest"):
             raise ValueError(f"split must be 'auto', 'rdc' or 'gtest', not {self.split!r}")
         if threshold is not None and not (isinstance(threshold, Real) and 0 < float(threshold) < 1):
             raise ValueError(f"threshold must lie between 0 and 1, not {threshold!r}")
@@ -108,7 +115,7 @@ class _Grower:
     sizes: Ints
     min_rows: int
     split: str
-    threshold: float
+    threshold: float | None
 
     def grow(self, root: _Slice) -> list[Node]:
         """Return the factors of a circuit over the slice."""
@@ -139,7 +146,7 @@ class _Grower:
         below = []
         alone = np.ones(len(self.sizes), dtype=bool)
         for group in self._groups(part, marginals):
-            clusters = self._clusters(part, group, marginals)
+            clusters = self._clusters(part, group, marginals) or self._classes(part.rows, group)
             if clusters:
                 alone[group] = False
                 plan.mixtures.append([_Plan(len(rows)) for rows in clusters])
@@ -155,14 +162,25 @@ class _Grower:
         columns = part.columns[marginals.varies[part.columns]]
         if len(part.rows) < self.min_rows or not len(columns):
             return []
-        if len(columns) == 1:
+        # Tests of pairs miss a class that depends on several features at once, and a cut is never undone.
+        if len(columns) == 1 or self.data.target in columns:
             groups = [columns]
         elif self.split == "rdc":
-            groups = rdc_groups(self.cells, part.rows, columns, self.sizes[columns], self.threshold, part.rng)
+            thresholds = self._thresholds(len(part.rows))
+            groups = rdc_groups(self.cells, part.rows, columns, self.sizes[columns], thresholds, part.rng)
         else:
-            groups = g_test_groups(self.cells, part.rows, columns, self.sizes[columns], self.threshold)
+            level = float(self.threshold or _SIGNIFICANCE)
+            groups = g_test_groups(self.cells, part.rows, columns, self.sizes[columns], level)
         # A lone number may have several modes, but one categorical leaf can take any shape.
         return [group for group in groups if len(group) > 1 or self.sizes[group[0]] == 0]
+
+    def _thresholds(self, rows: int) -> list[float]:
+        """Return the coefficients at which to group columns, raised to what chance gives on so few rows."""
+        root = min(rows, RDC_ROWS) ** 0.5
+        first = float(self.threshold or _STRONG)
+        thresholds = [max(first, min(_OFTEN / root, 0.97))]
+        second = max(_WEAK, _RARELY / root)
+        return [*thresholds, second] if self.threshold is None and second < first else thresholds
 
     def _clusters(self, part: _Slice, columns: Ints, marginals: Marginals) -> list[Ints]:
         """Return the rows of two clusters, or nothing if leaves do as well."""
@@ -173,6 +191,13 @@ class _Grower:
         # Drawing each row's cluster keeps overlapping clusters whole; the likelier one would cut their tails.
         second = log_odds > part.rng.logistic(size=len(log_odds))
         return [part.rows[~second], part.rows[second]] if 0 < second.sum() < len(second) else []
+
+    def _classes(self, rows: Ints, columns: Ints) -> list[Ints]:
+        """Return the rows of each class, if the class is among the columns."""
+        if self.data.target not in columns:
+            return []
+        labels = self.cells[rows, self.data.target]
+        return [rows[labels == label] for label in np.unique(labels)]
 
 
 def _cells(level: list[tuple[_Plan, _Slice]]) -> int:

@@ -19,8 +19,8 @@ NARROWEST = 0.01
 #: A constant column has no spread, so its scale is this share of its value.
 CONSTANT_SCALE = 1e-3
 #: The rows' worth of belief that a fit gives to the distribution it refines.
-VARIANCE_STRENGTH = 1.0
-CATEGORY_STRENGTH = 4.0
+VARIANCE_STRENGTH = 3.0
+CATEGORY_STRENGTH = 1.5
 #: The same for the whole table's shares, which keep a category likely enough after many refinements.
 TABLE_STRENGTH = 0.1
 #: The distance between the first and last decile of a standard normal.
