@@ -1,0 +1,95 @@
+"""Write values back into a copy of the user's table, keeping its type and its other cells."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from credalpc.arrays import Ints
+from credalpc.data.tables import as_array
+
+
+class Filling(NamedTuple):
+    """New values for some rows of the column at a position: floats, UTC ``datetime64`` or objects."""
+
+    position: int
+    rows: Ints
+    values: NDArray[Any]
+
+
+def fill(X: Any, fillings: list[Filling]) -> Any:
+    """A copy of a frame, dict of columns or array. A column of whole numbers becomes float if it must."""
+    if isinstance(X, Mapping):
+        columns = [as_array(cells).copy() for cells in X.values()]
+        for position, rows, values in fillings:
+            columns[position] = _filled(columns[position], rows, values)
+        return dict(zip(X, columns, strict=True))
+    if hasattr(X, "iloc"):
+        return _fill_pandas(X.copy(), fillings)
+    if hasattr(X, "columns"):
+        return _fill_frame(X, fillings)
+    array = as_array(X).copy()
+    for position, rows, values in fillings:
+        if array.dtype.names:
+            array[array.dtype.names[position]][rows] = values
+        else:
+            array = _filled(array, (rows, position), values)
+    return array
+
+
+def _filled(array: NDArray[Any], where: Any, values: NDArray[Any]) -> NDArray[Any]:
+    if array.dtype.kind == "m":
+        values = (values * 1e6).astype("timedelta64[us]")
+    elif array.dtype.kind != values.dtype.kind:
+        array = array.astype(object, copy=False)
+    array[where] = values
+    return array
+
+
+def _is_whole(values: NDArray[Any]) -> bool:
+    return values.dtype.kind == "f" and bool((values == np.rint(values)).all())
+
+
+def _fill_pandas(frame: Any, fillings: list[Filling]) -> Any:
+    import pandas as pd
+
+    for position, rows, values in fillings:
+        column = frame.iloc[:, position]
+        zone = getattr(column.dtype, "tz", None)
+        cells = _filled(column.to_numpy(dtype=object, copy=True), rows, values)
+        if zone is not None:
+            cells[rows] = pd.DatetimeIndex(values, tz="UTC").tz_convert(zone).to_numpy(dtype=object)
+        elif column.dtype.kind == "m":
+            cells[rows] = pd.to_timedelta(values, "s").to_numpy(dtype=object)
+        dtype = column.dtype
+        if isinstance(dtype, pd.CategoricalDtype):
+            added = pd.Index(values).unique().difference(dtype.categories)
+            dtype = column.cat.add_categories(added).dtype
+        elif dtype.kind in "iu" and not _is_whole(values):
+            dtype = "Float64"
+        elif dtype.kind == "f" and values.dtype.kind != "f":
+            dtype = None
+        frame.isetitem(position, pd.Series(cells, frame.index, dtype=dtype))
+    return frame
+
+
+def _fill_frame(X: Any, fillings: list[Filling]) -> Any:
+    import narwhals as nw
+
+    frame = nw.from_native(X, eager_only=True)
+    for position, rows, values in fillings:
+        column = frame.get_column(frame.columns[position])
+        dtype = column.dtype
+        if dtype == nw.Duration:
+            values = (values * 1e6).astype("timedelta64[us]")
+        cells = values.tolist() if values.dtype == object else values
+        new = nw.new_series(column.name, cells, backend=frame.implementation)
+        if dtype == nw.Datetime and dtype.time_zone:
+            new = new.dt.replace_time_zone("UTC").dt.convert_time_zone(dtype.time_zone)
+        if column.null_count() == len(column) and dtype == nw.Unknown:
+            dtype = new.dtype
+        elif dtype.is_integer() and not _is_whole(values):
+            dtype = nw.Float64()
+        frame = frame.with_columns(column.cast(dtype).scatter(rows.tolist(), new.cast(dtype)))
+    return frame.to_native()

@@ -1,0 +1,83 @@
+"""What the classifier and the density share: reading tables, seeding, and further training."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state
+
+from credalpc.circuit import Circuit
+from credalpc.data.schema import ColumnInfo, Schema
+from credalpc.learn.base import Structure, TrainingSet
+
+Progress = Callable[[str, int, int], None]
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    """A generator from None, a seed, a ``RandomState`` or a ``Generator``, by scikit-learn's conventions."""
+    if isinstance(random_state, np.random.Generator):
+        return random_state
+    return np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
+
+
+def is_auto(parameter: Any) -> bool:
+    """Whether a parameter of any type is ``"auto"``."""
+    return isinstance(parameter, str) and parameter == "auto"
+
+
+class CircuitEstimator(BaseEstimator):
+    """An estimator whose model is one circuit over the columns of a table."""
+
+    structure: Any
+    training: Any
+    circuit_: Circuit
+    structure_: Any
+    description_: str
+    _schema: Schema
+
+    @property
+    def columns_(self) -> tuple[ColumnInfo, ...]:
+        """How each training column was read, and whether it was set aside."""
+        return self._fitted_schema().columns
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of training columns, those set aside included."""
+        return len(self.columns_)
+
+    @property
+    def feature_names_in_(self) -> Any:
+        """The names of the training columns, if they had names."""
+        if not self._fitted_schema().named:
+            raise AttributeError("feature_names_in_ exists only after fitting on a table with column names")
+        return np.array(self._schema.names, dtype=object)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_schema" in self.__dict__
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _fitted_schema(self) -> Schema:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
+        return self._schema
+
+    def _start_fit(self) -> None:
+        """Check the shared parameters, and forget the old model, so that a failed fit leaves none."""
+        self.__dict__.pop("_schema", None)
+        if not is_auto(self.structure) and not isinstance(self.structure, Structure):
+            raise ValueError(f"structure must be 'auto' or such as LearnSPN(), not {self.structure!r}")
+        trainer = hasattr(self.training, "train") and not isinstance(self.training, type)
+        if not (is_auto(self.training) or self.training is None or trainer):
+            raise ValueError(f"training must be 'auto', None or a trainer object, not {self.training!r}")
+
+    def _train(self, circuit: Circuit, data: TrainingSet, rng: np.random.Generator) -> Circuit:
+        if is_auto(self.training) or self.training is None:
+            return circuit
+        trained: Circuit = self.training.train(circuit, data, rng)
+        return trained
