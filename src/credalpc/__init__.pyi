@@ -1,6 +1,8 @@
 from . import metrics as metrics
+from . import plots as plots
 from .circuit import Circuit as Circuit
 from .circuit import CredalCircuit as CredalCircuit
+from .data.variables import Variable as Variable
 from .errors import CircuitError as CircuitError
 from .errors import DataError as DataError
 from .errors import GuaranteeError as GuaranteeError
@@ -12,8 +14,13 @@ from .estimators.cascade import Cascade as Cascade
 from .estimators.classifier import CredalClassifier as CredalClassifier
 from .estimators.decisions import decide as decide
 from .estimators.density import CircuitDensity as CircuitDensity
+from .estimators.explain import Explanation as Explanation
+from .estimators.explain import explain as explain
 from .estimators.guarantees import Coverage as Coverage
 from .estimators.guarantees import MaxError as MaxError
+from .evaluation import Evaluation as Evaluation
+from .evaluation import cross_evaluate as cross_evaluate
+from .evaluation import evaluate as evaluate
 from .formats.spflow import read_spflow as read_spflow
 from .learn.forest import Forest as Forest
 from .learn.learnspn import LearnSPN as LearnSPN
@@ -28,6 +35,7 @@ from .model.factors import OneOf as OneOf
 from .model.factors import Soft as Soft
 from .model.factors import Window as Window
 from .model.leaves.base import Leaf as Leaf
+from .model.leaves.base import LeafBounds as LeafBounds
 from .model.leaves.categorical import Categorical as Categorical
 from .model.leaves.categorical import Indicator as Indicator
 from .model.leaves.gaussian import Gaussian as Gaussian

@@ -74,7 +74,8 @@ class _Frozen:
 
     def __repr__(self) -> str:
         counts = self.stats()
-        return f"{type(self).__name__}({', '.join(f'{counts[name]:,} {name}' for name in ('variables', 'nodes', 'edges'))})"
+        sizes = ", ".join(f"{counts[name]:,} {name}" for name in ("variables", "nodes", "edges"))
+        return f"{type(self).__name__}({sizes})"
 
     @property
     def _threads(self) -> int:

@@ -73,7 +73,7 @@ class Machine:
         if program.walking:
             self.frame.walk, self.frame.opposite = walk.address, program.opposite
             self.frame.asked, self.frame.clean = _vectors(program.slots), _vectors()
-        self._callbacks = program.callbacks
+        self._steps, self._callbacks = program.steps, program.callbacks
         self._task = Task()
         self._query: Any = None
         self._level = 0.0
@@ -124,7 +124,7 @@ class Machine:
         if frame.unanswered > 1:
             return
         try:
-            record = frame.steps[(step - address_of(frame.steps)) // frame.steps.itemsize]
+            record = self._steps[(step - address_of(self._steps)) // self._steps.itemsize]
             if frame.request < 0:
                 slots, fill = self._callbacks[record["option"]]
                 number = fill(self._query, frame.tile.T[: frame.live], frame.level[: frame.live])

@@ -6,6 +6,7 @@ Nothing is bounds-checked: whoever fills a record answers for its contents.
 
 import ctypes
 import operator
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, get_args, get_type_hints
@@ -119,6 +120,8 @@ class Record:
     numba_type: ClassVar[Any]
     dtype: ClassVar[np.dtype[Any]]
     _struct: ClassVar[Any]
+    # Within a kernel, ``record + n`` is the record n places further on in an array of them.
+    __add__: ClassVar[Callable[[Any, int], Any]]
 
     def __init_subclass__(cls) -> None:
         hints = get_type_hints(cls, include_extras=True)

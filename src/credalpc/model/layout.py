@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -109,7 +110,7 @@ class Layout:
     def children(self) -> list[list[int]]:
         """Each block's links as a list."""
         links, starts = self.links.tolist(), self.link_start.tolist()
-        return [links[start:stop] for start, stop in zip(starts, starts[1:], strict=False)]
+        return [links[start:stop] for start, stop in pairwise(starts)]
 
     @cached_property
     def unit_start(self) -> list[int]:
@@ -162,7 +163,8 @@ class Layout:
             if kind >= LEAF:
                 alone = self.family(block).kernel is None or block in self.objects
                 groups[block if alone else (kind, sizes[block], *self.children[block])].append(block)
-        stacks, places = [], {}
+        stacks: list[Stack] = []
+        places = {}
         for blocks in groups.values():
             leaf, widths = self.leaf(blocks[0]), self.widths[blocks]
             if len(blocks) > 1:
@@ -231,6 +233,9 @@ class Layout:
         for name, dtype in _DTYPES.items():
             if name not in arrays or arrays[name].dtype != dtype or arrays[name].ndim != 1:
                 raise CircuitError(f"the array {name!r} is absent or of the wrong type")
+        aligned: dict[str, Any] = {
+            name: np.require(arrays[name], requirements=["C", "A"]) for name in _DTYPES
+        }
         try:
             layout = cls(
                 variables=tuple(variables),
@@ -239,7 +244,7 @@ class Layout:
                 stated={block: set_from_json(values) for block, values in header["stated"]},
                 default=None if header["default"] is None else set_from_json(header["default"]),
                 imprecise_leaves=bool(header["imprecise_leaves"]),
-                **{name: np.require(arrays[name], requirements="CA") for name in _DTYPES},
+                **aligned,
             )
         except (KeyError, TypeError, ValueError) as error:
             raise CircuitError(f"the description of the circuit is damaged: {error!r}") from error

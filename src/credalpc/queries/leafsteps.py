@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -120,7 +120,12 @@ class LeafSteps:
         width, stage, out = layout.width_list[blocks[0]], LEVEL if imprecise else ROWS, None
         for (kernel, peaks), data in operands.items():
             reals, option = _constants(layout, peaks).values, int(out is not None)
-            fields = {"count": len(data) // 4, "unit": 0 if imprecise else -1, "end": end, "option": option}
+            fields: dict[str, Any] = {
+                "count": len(data) // 4,
+                "unit": 0 if imprecise else -1,
+                "end": end,
+                "option": option,
+            }
             out = self._builder.step(kernel, width, data=data, stage=stage, into=out, reals=reals, **fields)
         return self._builder.step(leaves.exponentiate, width, stage=stage, into=out)
 

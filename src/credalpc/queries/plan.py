@@ -123,11 +123,12 @@ class _Planner:
         )
 
     def _product(self, block: int, densities: list[Value], children: list[int], channel: Channel) -> Value:
-        plain, signed = list(densities), []
+        plain = list(densities)
+        signed: list[Value] = []
         for child in children:
             value = Value(*(self._spread(block, child, end) for end in self._child(child, channel)))
             (signed if self._layout.scopes[child] & self._shape.signed else plain).append(value)
-        factors = signed + [steps.multiply(self._builder, plain)] if plain else signed
+        factors = [*signed, steps.multiply(self._builder, plain)] if plain else signed
         return reduce(lambda a, b: steps.multiply_intervals(self._builder, a, b), factors)
 
     def _value(self, block: int, densities: list[Value], children: list[int], channel: Channel) -> Value:

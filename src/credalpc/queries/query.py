@@ -70,7 +70,7 @@ class Query:
         self, layout: Layout, variables: list[int], channel: Channel, rows: Floats, chosen: Ints | None = None
     ) -> tuple[Floats, dict[int, Term]]:
         """The rows and terms as a leaf over these variables sees them, for all rows or the chosen ones."""
-        own, terms = rows[:, variables] if chosen is None else rows[np.ix_(chosen, variables)], {}
+        own, terms = rows[:, variables] if chosen is None else rows[chosen[:, np.newaxis], variables], {}
         for column, variable in enumerate(variables):
             term = self.fixed_term(variable, channel, len(layout.variables[variable].categories))
             if variable in self.soft:

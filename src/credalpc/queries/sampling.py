@@ -96,7 +96,7 @@ def _modes(layout: Layout, reached: Ints, cells: Floats) -> Floats:
         layout,
         reached,
         cells,
-        lambda stack, units, chosen: stack.leaf.mode(units, cells[np.ix_(chosen, stack.variables)])[0],
+        lambda stack, units, chosen: stack.leaf.mode(units, cells[chosen[:, np.newaxis], stack.variables])[0],
     )
 
 

@@ -160,7 +160,7 @@ class SetTable:
         """The share of its set in each unit at each level, as a ``(levels, units)`` array."""
         level, stiffness = levels[:, np.newaxis], self._stiffness[units]
         with np.errstate(invalid="ignore"):
-            return np.nan_to_num(level / (level + stiffness * (1 - level)))
+            return np.asarray(np.nan_to_num(level / (level + stiffness * (1 - level))))
 
 
 def precise_table(layout: Layout) -> SetTable:

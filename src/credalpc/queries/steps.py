@@ -1,6 +1,7 @@
 """The rules of the upward pass: which steps give the ends of a product or of a sum."""
 
 from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -74,7 +75,14 @@ def between_ends(builder: Builder, value: Value, unit: int, twins: Hashable) -> 
     """An imprecise leaf as a sum of its own two ends, so that it conflicts, and is pinned, as sums are."""
     width = len(value.lower)
     halves = np.full(2 * width, 0.5)
-    fields = {"count": 2, "stride": 2, "rule": SUM, "reals": halves, "unit": unit, "option": 1}
+    fields: dict[str, Any] = {
+        "count": 2,
+        "stride": 2,
+        "rule": SUM,
+        "reals": halves,
+        "unit": unit,
+        "option": 1,
+    }
     return both_ends(
         builder,
         lambda end: builder.step(choices.add_over_set, width, by_unit(value), end=end, twins=twins, **fields),

@@ -1,5 +1,6 @@
 """What the shape of a circuit says about a query before any row is seen."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,7 @@ def is_selective(layout: Layout) -> bool:
     Two terms are seen to exclude each other if they allow no common category of some variable.
     """
     offsets = np.cumsum([0, *(len(variable.categories) for variable in layout.variables)]).tolist()
-    fields = [((1 << stop) - (1 << start)) for start, stop in zip(offsets, offsets[1:], strict=False)]
+    fields = [((1 << stop) - (1 << start)) for start, stop in pairwise(offsets)]
     # Each unit's ruled-out categories, as the bits of a number.
     barred: list[list[int]] = []
     for block, kind in enumerate(layout.kind_list):

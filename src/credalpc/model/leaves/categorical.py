@@ -88,7 +88,7 @@ class Categorical(Leaf):
             return np.log(self.table)
 
     def sample(self, units: Ints, rows: Floats, terms: Terms, rng: np.random.Generator) -> Floats:
-        weights = self.table[units] * terms[0].weights if terms else self.table[units]
+        weights = self.table[units] * np.asarray(terms[0].weights) if terms else self.table[units]
         return draw(weights, rng)[:, np.newaxis].astype(np.float64)
 
     def mode(self, units: Ints, rows: Floats) -> tuple[Floats, Floats]:

@@ -49,7 +49,7 @@ def bin_integrals(starts: Floats, stops: Floats, term: Term) -> tuple[Floats, Fl
         from scipy.integrate import quad_vec
 
         def integrand(position: float) -> Floats:
-            return term.integrand(np.minimum(low + position * (high - low), stops)) * (high - low)
+            return np.asarray(term.integrand(np.minimum(low + position * (high - low), stops)) * (high - low))
 
         values = quad_vec(integrand, 0, 1, epsabs=1e-300, epsrel=1e-11, norm="max", limit=2000)[0]
     if term.centre is None:

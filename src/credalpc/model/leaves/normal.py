@@ -41,7 +41,8 @@ def after_noise(mean: Any, std: Any, term: Term) -> tuple[Any, Any]:
 
 
 def _moment(mean: Any, std: Any, power: int) -> Any:
-    before, moment = 0.0, np.ones(np.broadcast(mean, std).shape)
+    moment = np.ones(np.broadcast(mean, std).shape)
+    before = 0 * moment
     for k in range(power):
         before, moment = moment, mean * moment + k * std**2 * before
     return moment
