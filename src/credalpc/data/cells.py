@@ -45,6 +45,8 @@ def category_key(cell: Any) -> Hashable:
 
 def number(cell: Any) -> float:
     """Read a cell of a numeric column. A duration counts in seconds."""
+    if type(cell) is float or type(cell) is int:
+        return float(cell)
     if is_missing(cell):
         return math.nan
     value = plain(cell)

@@ -77,6 +77,10 @@ class ColumnReader:
     def _codes(self) -> dict[Any, float]:
         return {cells.category_key(value): float(code) for code, value in enumerate(self.variable.categories)}
 
+    @cached_property
+    def _block(self) -> "BlockReader | None":
+        return BlockReader([self], [0]) if _is_whole(self.variable) else None
+
     def cell(self, value: Any) -> float:
         """One cell; `OUTSIDE` for an unknown category."""
         kind = self.variable.kind
@@ -99,6 +103,8 @@ class ColumnReader:
         if not isinstance(column, Coded):
             if self.variable.kind != "category" and (numbers := self._numbers(column)) is not None:
                 return numbers
+            if column.dtype.kind in "biuf" and self._block is not None:
+                return self._block.convert(column[:, np.newaxis], unseen)[:, 0]
             if len(column) <= _FEW_CELLS:
                 return np.array(self.each(list(column), unseen))
         codes, levels = factorize(column, self.variable.name)

@@ -41,14 +41,18 @@ def fill(X: Any, fillings: list[Filling]) -> Any:
 def _filled(array: NDArray[Any], where: Any, values: NDArray[Any]) -> NDArray[Any]:
     if array.dtype.kind == "m":
         values = (values * 1e6).astype("timedelta64[us]")
-    elif array.dtype.kind != values.dtype.kind:
+    elif array.dtype.kind != values.dtype.kind and not (array.dtype.kind == "f" and _are_numbers(values)):
         array = array.astype(object, copy=False)
     array[where] = values
     return array
 
 
+def _are_numbers(values: NDArray[Any]) -> bool:
+    return values.dtype.kind == "f" or set(map(type, values)) <= {int, float, bool}
+
+
 def _is_whole(values: NDArray[Any]) -> bool:
-    return values.dtype.kind == "f" and bool((values == np.rint(values)).all())
+    return _are_numbers(values) and bool((values.astype(np.float64) % 1 == 0).all())
 
 
 def _fill_pandas(frame: Any, fillings: list[Filling]) -> Any:
@@ -56,6 +60,10 @@ def _fill_pandas(frame: Any, fillings: list[Filling]) -> Any:
 
     for position, rows, values in fillings:
         column = frame.iloc[:, position]
+        if isinstance(column.dtype, np.dtype):
+            cells = _filled(column.to_numpy(copy=True), rows, values)
+            frame.isetitem(position, pd.Series(cells, frame.index, dtype=cells.dtype))
+            continue
         zone = getattr(column.dtype, "tz", None)
         cells = _filled(column.to_numpy(dtype=object, copy=True), rows, values)
         if zone is not None:
@@ -64,11 +72,11 @@ def _fill_pandas(frame: Any, fillings: list[Filling]) -> Any:
             cells[rows] = pd.to_timedelta(values, "s").to_numpy(dtype=object)
         dtype = column.dtype
         if isinstance(dtype, pd.CategoricalDtype):
-            added = pd.Index(values).unique().difference(dtype.categories)
+            added = pd.Index(pd.unique(values).tolist()).difference(dtype.categories)
             dtype = column.cat.add_categories(added).dtype
         elif dtype.kind in "iu" and not _is_whole(values):
             dtype = "Float64"
-        elif dtype.kind == "f" and values.dtype.kind != "f":
+        elif dtype.kind == "f" and not _are_numbers(values):
             dtype = None
         frame.isetitem(position, pd.Series(cells, frame.index, dtype=dtype))
     return frame

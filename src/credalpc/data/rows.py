@@ -243,7 +243,7 @@ def encode_value(variable: Variable, value: Any) -> float:
     return code
 
 
-def is_numeric(variable: Variable) -> bool:
+def _is_numeric(variable: Variable) -> bool:
     """Whether the variable's own values fit in a float array."""
     return variable.kind != "date" and all(
         isinstance(c, int | float | np.number) for c in variable.categories
@@ -251,23 +251,23 @@ def is_numeric(variable: Variable) -> bool:
 
 
 def decode_column(values: Floats, variable: Variable) -> NDArray[Any]:
-    """Encoded cells as floats, as ``datetime64``, or as objects with None for missing."""
+    """Encoded cells as floats, as ``datetime64``, or as category objects with None for missing."""
     if variable.kind != "category":
         return values if variable.kind == "number" else seconds_to_dates(values)
-    categories = np.fromiter([*variable.categories, None], dtype=object)
-    codes = np.nan_to_num(values, nan=OUTSIDE).astype(np.int64)
-    return (categories.astype(np.float64) if is_numeric(variable) else categories)[codes]
+    return np.fromiter([*variable.categories, None], dtype=object)[_codes(values)]
+
+
+def _codes(values: Floats) -> Ints:
+    return np.fmax(values, OUTSIDE).astype(np.int64)
 
 
 def decode(matrix: Floats, variables: Sequence[Variable]) -> NDArray[Any]:
     """Encoded rows as values: floats if every category is a number and there are no dates, else objects."""
-    numeric = all(map(is_numeric, variables))
-    out = np.empty(matrix.shape, dtype=np.float64 if numeric else object)
+    numeric = all(map(_is_numeric, variables))
+    out = matrix.copy() if numeric else np.empty(matrix.shape, dtype=object)
     for index, variable in enumerate(variables):
-        values = matrix[:, index]
-        if numeric or variable.kind != "category":
-            out[:, index] = decode_column(values, variable)
-        else:
-            categories = np.fromiter([*variable.categories, None], dtype=object)
-            out[:, index] = categories[np.nan_to_num(values, nan=OUTSIDE).astype(np.int64)]
+        if not numeric:
+            out[:, index] = decode_column(matrix[:, index], variable)
+        elif variable.kind == "category":
+            out[:, index] = np.array([*variable.categories, np.nan])[_codes(matrix[:, index])]
     return out

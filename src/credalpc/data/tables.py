@@ -11,7 +11,7 @@ from credalpc.arrays import Ints
 from credalpc.data.cells import is_missing
 from credalpc.errors import DataError
 
-# Below this many rows, one conversion of a pandas frame is cheaper than a lookup per column.
+# Below this many rows, one conversion of a frame is cheaper than a lookup per column.
 _FEW_ROWS = 32
 
 
@@ -91,7 +91,7 @@ class _OtherFrame(Table):
     def column(self, position: int, start: int, stop: int) -> Column:
         import narwhals as nw
 
-        series = self.source.get_column(self.source.columns[position])
+        series = self.source[:, position]
         if stop - start < self.rows:
             series = series[start:stop]
         dtype = series.dtype
@@ -106,13 +106,16 @@ class _OtherFrame(Table):
         codes = series.replace_strict(levels, list(range(len(levels))), return_dtype=nw.Int64)
         return Coded(codes.fill_null(-1).to_numpy(), levels)
 
-    def array(self) -> None:
-        return None
+    def array(self) -> NDArray[Any] | None:
+        if self.rows > _FEW_ROWS:
+            return None
+        cells = [cell for row in self.source.rows() for cell in row]
+        return _objects(cells).reshape(self.rows, self.width)
 
     def declares_categories(self, position: int) -> bool:
         import narwhals as nw
 
-        return self.source.get_column(self.source.columns[position]).dtype in (nw.Categorical, nw.Enum)
+        return self.source[:, position].dtype in (nw.Categorical, nw.Enum)
 
 
 def _objects(cells: list[Any]) -> NDArray[np.object_]:

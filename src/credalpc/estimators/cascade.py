@@ -147,7 +147,7 @@ class Cascade(ClassifierMixin, BaseEstimator):
             out[positions] = self.stages_[index].predict(rows)
         return out
 
-    @available_if(_last_stage_has_probabilities)
+    @available_if(_last_stage_has_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Floats:
         """The class probabilities of the stage that answers each row."""
         out = np.empty((self._count(X), len(self.classes_)))

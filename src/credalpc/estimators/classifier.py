@@ -156,7 +156,8 @@ class CredalClassifier(ClassifierMixin, CircuitEstimator):
             isinstance(self.epsilon, Real) and 0 <= float(self.epsilon) <= 1
         ):
             raise ValueError(
-                f"epsilon must be a number from 0 to 1, 'auto', Coverage(...) or MaxError(...), not {self.epsilon!r}"
+                "epsilon must be a number from 0 to 1, 'auto', Coverage(...) or MaxError(...), "
+                f"not {self.epsilon!r}"
             )
         if not isinstance(self.imprecision, LocalSet) and self.imprecision not in (
             "contamination",

@@ -53,7 +53,7 @@ def _restore(described: list[Any]) -> Any:
         return content
     if name == "set":
         return set_from_json(content)
-    kind = getattr(credalpc, name) if name in credalpc.__all__ else None
+    kind = getattr(credalpc, name) if name in dir(credalpc) else None
     if not isinstance(kind, type) or not issubclass(kind, BaseEstimator):
         raise ValueError(f"{name!r} is not a structure, a trainer or a guarantee")
     return kind(**_restore_parameters(content))

@@ -215,7 +215,7 @@ def _grid(robustness: Floats) -> tuple[Floats, Floats]:
     """Falling levels that end at 0, and the share of rows that each is expected to answer."""
     if not len(robustness):
         return np.zeros(1), np.ones(1)
-    shares = np.arange(1, _LEVELS + 1) / _LEVELS
+    shares = np.linspace(1 / _LEVELS, 1, _LEVELS, dtype=np.float64)
     knots = np.append(np.sort(robustness)[::-1], 0.0)
     # Just under a robustness, so that a level answers the rows that tie at it.
     levels = np.interp(shares, np.arange(1, len(knots) + 1) / len(knots), knots) * (1 - 1e-3)

@@ -122,7 +122,7 @@ def _knots(excess: Floats, independent: int) -> Floats:
 
 @dataclass(frozen=True)
 class NoveltyModel:
-    """The groups' mixtures, and for each column ``(low, high, margin)``: its range, and what is far from it."""
+    """The groups' mixtures, and for each column its lowest and highest value and what is far from them."""
 
     groups: tuple[_Group, ...]
     ranges: Floats
@@ -193,7 +193,7 @@ class NoveltyModel:
                 raise ValueError(f"the array {name!r} is malformed")
             return arrays[name].astype(np.float64)
 
-        groups = []
+        groups: list[_Group] = []
         while (name := f"novelty{len(groups)}") in layouts:
             columns = np.array([position[variable] for variable in layouts[name].variables])
             knots = checked(f"{name}/knots", _BANDS, _KNOTS, 2)
