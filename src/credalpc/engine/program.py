@@ -112,8 +112,8 @@ class Builder:
         out = self._new(width, stage) if into is None else into
         for name in ("reals", "integers"):
             if name in fields:
-                self._arrays.append(fields[name])
-                fields[name] = address_of(fields[name])
+                self._arrays.append(np.ascontiguousarray(fields[name]))
+                fields[name] = address_of(self._arrays[-1])
         defaults = {"rule": TERMINAL, "unit": -1, "end": LOWER, "carries": int(stage == INPUTS), "count": 0}
         fields = {
             **defaults,

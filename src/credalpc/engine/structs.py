@@ -114,7 +114,8 @@ def address_of(array: np.ndarray[Any, Any]) -> int:
 class Record:
     """Subclass with annotated fields: ``int``, ``float``, a pointer alias or another record.
 
-    Assigning an array to a field stores its address and keeps the array alive. Fields start at zero.
+    Assigning an array to a field stores the address of its C-ordered form, and keeps that alive.
+    Fields start at zero.
     """
 
     numba_type: ClassVar[Any]
@@ -159,7 +160,7 @@ class Record:
         kind = self.numba_type.fields[name]
         if isinstance(value, np.ndarray):
             assert not isinstance(kind, types.CPointer) or value.itemsize * 8 == kind.dtype.bitwidth, name
-            self._arrays[name] = value
+            self._arrays[name] = value = np.ascontiguousarray(value)
             value = address_of(value)
         setattr(self._memory, name, value)
 
