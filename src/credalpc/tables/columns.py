@@ -48,7 +48,8 @@ def match_columns(source: Source, wanted: Sequence[str], optional: Collection[st
         hint = f"; {names.hint(absent[0])}" if len(absent) == 1 else ""
         raise DataError(f"{source.label} lacks the column{'s' * (len(absent) > 1)} {listing(absent)}{hint}")
     required = [name for name in wanted if name not in optional]
-    for order in (wanted, required):
+    without_last = wanted[:-1] if wanted[-1] in optional else wanted
+    for order in (wanted, without_last, required):
         if len(order) == len(source.names):
             return {name: position for position, name in enumerate(order)}
     raise DataError(

@@ -1,11 +1,12 @@
 """A table read for a model, in pieces: each column is read as the model's variable of that name."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
@@ -34,13 +35,13 @@ class ScoringTable:
         source: Source,
         variables: Sequence[Variable],
         options: ReadOptions,
-        optional: Collection[str],
+        unread: Collection[str],
         carry: Sequence[str],
+        places: Mapping[str, str],
     ) -> None:
-        positions = match_columns(source, [variable.name for variable in variables], optional)
-        self._columns = [
-            (variable, positions[variable.name]) for variable in variables if variable.name in positions
-        ]
+        positions = match_columns(source, [variable.name for variable in variables], {*unread, *places})
+        positions |= {name: find_column(source, place) for name, place in places.items()}
+        self._columns = [(v, positions[v.name]) for v in variables if v.name not in unread]
         self._carried = {
             column_names(source)[index]: index for index in (find_column(source, n) for n in carry)
         }
@@ -49,6 +50,18 @@ class ScoringTable:
 
     def __iter__(self) -> Iterator[Piece]:
         return map(self._convert, self.source.batches)
+
+    def whole(self) -> Piece:
+        """All the pieces as one, in memory."""
+        pieces = list(self)
+        # Pieces may differ in their unknown categories.
+        texts = {variable.name: object for variable, _ in self._columns if variable.kind == "category"}
+        frame = pd.concat([piece.frame.astype(texts) for piece in pieces], ignore_index=True)
+        carried = {
+            name: pd.concat([pd.Series(p.carried[name]) for p in pieces]).array for name in self._carried
+        }
+        numbers = np.concatenate([piece.numbers for piece in pieces])
+        return Piece(frame.astype(dict.fromkeys(texts, "category")), carried, numbers)
 
     def _convert(self, batch: Batch) -> Piece:
         columns = [(v, Column(v.name, batch.columns[index], batch.numbers)) for v, index in self._columns]
@@ -75,15 +88,17 @@ def open_scoring(
     variables: Sequence[Variable],
     options: ReadOptions = AUTOMATIC,
     *,
-    optional: Collection[str] = (),
+    unread: Collection[str] = (),
     carry: Sequence[str] = (),
+    places: Mapping[str, str] | None = None,
 ) -> Iterator[ScoringTable]:
     """Open a table to be read according to a model's variables. Memory does not grow with its length.
 
     Parameters
     ----------
-    optional : variables that the table need not have.
+    unread : variables that are not wanted, though a table without a header may have columns for them.
     carry : columns to hand on as they are written, such as identifiers.
+    places : for a variable whose column goes by another name, that name or its position from 1.
     """
     with open_source(path, options) as source:
-        yield ScoringTable(source, variables, options, optional, carry)
+        yield ScoringTable(source, variables, options, unread, carry, places or {})

@@ -36,7 +36,7 @@ def write_table(frames: Iterable[Any], path: Path) -> None:
     if endings and endings[-1] in (".xlsx", ".xls", ".ods"):
         raise DataError(f"cannot write {path}: write a .csv file, which spreadsheets open")
     separator = "\t" if ".tsv" in endings else ","
-    with atomic_write(path) as draft, draft.open("wb") as file:
+    with atomic_write(path) as file:
         if endings[-1:] == [".parquet"]:
             _write_parquet(frames, file)
         elif endings[-1:] == [".gz"]:
@@ -59,11 +59,15 @@ def write_csv(frames: Iterable[Any], file: IO[bytes] | gzip.GzipFile, separator:
             file.write(b"\n")
 
 
+def _text(value: Any) -> str:
+    return "|".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+
 def _arrow(column: Any) -> Any:
-    """A pandas column as an Arrow array. Python objects, such as labels of mixed types, become text."""
+    """A pandas column as an Arrow array. Python objects become text, with | between a tuple's members."""
     if column.dtype == object or isinstance(column.dtype, pd.CategoricalDtype):
         codes, values = pd.factorize(column)
-        texts = pa.array([str(value) for value in values], pa.string())
+        texts = pa.array([_text(value) for value in values], pa.string())
         return pa.DictionaryArray.from_arrays(pa.array(codes.astype(np.int32), mask=codes < 0), texts)
     array = pa.array(column)
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array

@@ -1,0 +1,90 @@
+"""``credalpc predict``."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from credalpc.cli.console import Bar, remark, working
+from credalpc.cli.models import features, is_classifier, load_model, open_for
+from credalpc.cli.options import Epsilon, Jobs, ModelPath, TablePath, reads_table
+from credalpc.tables.options import ReadOptions
+
+if TYPE_CHECKING:
+    from credalpc.tables.scoring import ScoringTable
+
+
+def _answers(model: Any, frame: Any) -> Any:
+    import pandas as pd
+
+    if is_classifier(model):
+        return model.decide(frame)
+    scores = model.score_samples(frame) if hasattr(model, "score_samples") else model.log_likelihood(frame)
+    if hasattr(scores, "lower"):
+        return pd.DataFrame({"lower": scores.lower, "upper": scores.upper, "exact": scores.exact})
+    return pd.DataFrame({"log_likelihood": scores})
+
+
+def _scored(model: Any, table: "ScoringTable", bar: Bar, tally: Counter[str]) -> Iterator[Any]:
+    for piece in table:
+        answers = _answers(model, features(model, piece.frame))
+        tally["rows"] += len(answers)
+        if "reason" in answers:
+            tally.update(answers["reason"].value_counts().to_dict())
+        for position, (name, cells) in enumerate(piece.carried.items()):
+            answers.insert(position, f"input_{name}" if name in answers else name, cells)
+        bar("Predicting", tally["rows"], table.source.estimated_rows)
+        yield answers
+
+
+@reads_table
+def predict(
+    reading: ReadOptions,
+    model: ModelPath,
+    table: TablePath,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="OUT", help=".csv, .tsv, .csv.gz or .parquet [default: print CSV]"
+        ),
+    ] = None,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option("--keep", "--id", metavar="COLUMN", help="Copy a column to the output. Repeatable."),
+    ] = None,
+    epsilon: Epsilon = None,
+    jobs: Jobs = None,
+) -> None:
+    """Decide on each row, or defer it.
+
+    Each row gets a class, probability bounds, a set of classes and a robustness; under a model without
+    classes, its log-likelihood. The table may be larger than memory.
+    """
+    from credalpc.tables.writing import check_output, write_csv, write_table
+
+    output = None if str(output) == "-" else output
+    if output is not None:
+        check_output(output, [model, table])
+    tally: Counter[str] = Counter()
+    with working(bar=output is not None or not sys.stdout.isatty()) as bar:
+        bar("Predicting")
+        loaded = load_model(model, jobs, epsilon)
+        with open_for(loaded, table, reading, carry=keep or ()) as opened:
+            frames = _scored(loaded, opened, bar, tally)
+            # The first piece may wait for the compiler, where Ctrl-C gets no chance to remove a draft file.
+            started = chain([next(frames)], frames)
+            if output is None:
+                write_csv(started, sys.stdout.buffer)
+                sys.stdout.flush()
+            else:
+                write_table(started, output)
+    summary = f"Scored {tally['rows']:,} row{'s' * (tally['rows'] != 1)}"
+    if is_classifier(loaded):
+        ambiguous, novel = tally["ambiguous"], tally["novel"]
+        decided = tally["rows"] - ambiguous - novel
+        summary += f": {decided:,} decided, {ambiguous:,} deferred as ambiguous, {novel:,} as novel"
+    remark(summary)
