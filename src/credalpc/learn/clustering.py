@@ -30,30 +30,43 @@ def bisect(
     cells: Floats, rows: Ints, columns: Ints, marginals: Marginals, rng: np.random.Generator
 ) -> Bisection:
     """Fit two clusters to rows whose distribution is ``marginals``. Missing cells are marginalised."""
-    sizes = np.diff(marginals.offsets)[columns]
+    sizes = marginals.sizes[columns]
     numeric, categorical = columns[sizes == 0], columns[sizes > 0]
-    numbers = (cells[np.ix_(rows, numeric)] - marginals.mean[numeric]) / np.sqrt(marginals.variance[numeric])
-    floors = marginals.floor[numeric] / marginals.variance[numeric]
+    numbers, floors = _numbers(cells, rows, numeric, marginals.mean, marginals.variance, marginals.floor)
     starts, shares, modes = _slots(marginals.shares, marginals.offsets, categorical)
     ends, entries = _unusual_cells(cells, rows, categorical, starts, modes)
-    sample = np.arange(len(rows)) if len(rows) <= EM_ROWS else np.sort(rng.choice(len(rows), EM_ROWS, False))
+    everything = np.arange(len(rows))
+    sample = everything if len(rows) <= EM_ROWS else np.sort(rng.choice(len(rows), EM_ROWS, replace=False))
 
-    best = None
-    for _ in range(STARTS):
-        # The log-odds are a quadratic in each number plus a term for each category. Start with a random cut.
-        quadratics, terms = np.zeros((3, len(numeric))), rng.normal(size=len(shares))
-        quadratics[1] = rng.normal(size=len(numeric))
-        start = _log_odds(numbers, ends, entries, sample, quadratics, terms, 0.0)
-        second = (start > start.mean() + 1e-6).astype(np.float64)
-        bias, gain = _em(
-            numbers, floors, ends, entries, starts, shares, modes, sample, second, quadratics, terms
-        )
-        # Starts often reach the same clusters in either order. Rounding must not choose between them.
-        if best is None or gain > best[0] + 1e-3:
-            best = gain, quadratics, terms, bias
-    assert best is not None
-    log_odds = _log_odds(numbers, ends, entries, np.arange(len(rows)), *best[1:])
-    return Bisection(log_odds, best[0] * len(rows) / len(sample))
+    # The log-odds are a quadratic in each number plus a term for each category. They start as a random cut,
+    # of which one number allows only one.
+    tries = STARTS if len(columns) > 1 else 1
+    quadratics, terms = np.zeros((tries, 3, len(numeric))), rng.normal(size=(tries, len(shares)))
+    quadratics[:, 1] = rng.normal(size=(tries, len(numeric)))
+    fits = [
+        _em(numbers, floors, ends, entries, starts, shares, modes, sample, quadratics[start], terms[start])
+        for start in range(tries)
+    ]
+    # Starts often reach the same clusters in either order. Rounding must not choose between them.
+    enough = max(gain for _, gain in fits) - 1e-3
+    best = next((start for start, (_, gain) in enumerate(fits) if gain >= enough), 0)
+    bias, gain = fits[best]
+    log_odds = _log_odds(numbers, ends, entries, everything, quadratics[best], terms[best], bias)
+    return Bisection(log_odds, gain * len(rows) / len(sample))
+
+
+@jit
+def _numbers(
+    cells: Floats, rows: Ints, columns: Ints, mean: Floats, variance: Floats, floor: Floats
+) -> tuple[Floats, Floats]:
+    """Return the numbers and their variance floors, in units that make each column standard normal."""
+    numbers, floors = np.zeros((len(rows), len(columns))), np.zeros(len(columns))
+    for j in range(len(columns)):
+        floors[j] = floor[columns[j]] / variance[columns[j]]
+    for i in range(len(rows)):
+        for j in range(len(columns)):
+            numbers[i, j] = (cells[rows[i], columns[j]] - mean[columns[j]]) / math.sqrt(variance[columns[j]])
+    return numbers, floors
 
 
 @jit
@@ -90,7 +103,7 @@ def _unusual_cells(cells: Floats, rows: Ints, columns: Ints, starts: Ints, modes
 def _log_odds(
     numbers: Floats, ends: Ints, entries: Ints, sample: Ints, quadratics: Floats, terms: Floats, bias: float
 ) -> Floats:
-    log_odds = np.empty(len(sample))
+    log_odds = np.zeros(len(sample))
     for position in range(len(sample)):
         row, total = sample[position], bias
         for j in range(numbers.shape[1]):
@@ -188,12 +201,16 @@ def _em(
     shares: Floats,
     modes: Ints,
     sample: Ints,
-    second: Floats,
     quadratics: Floats,
     terms: Floats,
 ) -> tuple[float, float]:
-    """Improve the memberships ``second`` and the coefficients in place. Return the bias and the gain."""
-    bias = gain = 0.0
+    """Start from the cut that the coefficients give, and improve them in place. Return bias and gain."""
+    bias = gain = middle = 0.0
+    second = _log_odds(numbers, ends, entries, sample, quadratics, terms, bias)
+    for value in second:
+        middle += value / len(sample)
+    for position in range(len(sample)):
+        second[position] = second[position] > middle + 1e-6
     for iteration in range(ITERATIONS):
         previous = gain
         mass, moments, tallies = _statistics(numbers, ends, entries, sample, second, len(terms))

@@ -37,8 +37,8 @@ class LearnSPN(Structure):
     EM finds two clusters of rows, which become a sum. Leaves are Gaussian or categorical, each smoothed
     towards the slice above it. Missing cells are marginalised throughout.
 
-    In a classifier, a slice that holds several classes keeps its columns together, and is split by class if it
-    has no clusters. Class distributions are sums over indicators, so they are imprecise in credal queries.
+    In a classifier, a slice that holds several classes keeps its columns together, and is split by class if
+    it has no clusters. Class distributions are sums over indicators, which credal queries make imprecise.
 
     Parameters
     ----------
@@ -67,7 +67,7 @@ class LearnSPN(Structure):
     def build(self, data: TrainingSet, rng: np.random.Generator) -> Node:
         self._check()
         whole = table_marginals(data)
-        sizes, columns = np.diff(whole.offsets), np.flatnonzero(whole.varies)
+        sizes, columns = whole.sizes, np.flatnonzero(whole.varies)
         split = self.split if self.split != "auto" else "gtest" if sizes[columns].all() else "rdc"
         min_rows = self.min_rows or max(_FEWEST_ROWS, round(_FEWEST_SHARE * len(data.values)))
         grower = _Grower(data, whole.standardise(data.values), sizes, min_rows, split, self.threshold)

@@ -40,6 +40,8 @@ class Marginals:
         Of the whole column, and little moved by outliers. They are 0 and 1 for categories.
     floor : (d,) array
         The least variance of a leaf, in standard units.
+    sizes : (d,) array
+        The number of categories, 0 for a number.
     offsets : (d + 1,) array
         Column j has the entries ``offsets[j]:offsets[j + 1]`` of `shares`; a number has none.
     mean, variance : (d,) arrays
@@ -56,6 +58,7 @@ class Marginals:
     centre: Floats
     scale: Floats
     floor: Floats
+    sizes: Ints
     offsets: Ints
     mean: Floats
     variance: Floats
@@ -81,17 +84,18 @@ class Marginals:
         # Values on a grid are rounded ones. A leaf narrower than the rounding error would be a spike.
         floor = np.minimum(np.maximum(NARROWEST**2, step**2 / 12), variance)
         shares = (tallies + 0.5) / np.repeat(counts + 0.5 * sizes, sizes)
-        return cls(variables, centre, scale, floor, offsets, mean, variance, shares, counts, varies, shares)
+        return cls(
+            variables, centre, scale, floor, sizes, offsets, mean, variance, shares, counts, varies, shares
+        )
 
     def select(self, columns: Ints) -> Self:
         """Keep some columns, given in increasing order."""
-        sizes = np.diff(self.offsets)
-        kept = np.repeat(np.isin(np.arange(len(sizes)), columns), sizes)
-        names = ("centre", "scale", "floor", "mean", "variance", "counts", "varies")
+        kept = np.repeat(np.isin(np.arange(len(self.sizes)), columns), self.sizes)
+        names = ("centre", "scale", "floor", "sizes", "mean", "variance", "counts", "varies")
         return replace(
             self,
             variables=tuple(self.variables[column] for column in columns),
-            offsets=np.concatenate([[0], np.cumsum(sizes[columns])]),
+            offsets=np.concatenate([[0], np.cumsum(self.sizes[columns])]),
             shares=self.shares[kept],
             table_shares=self.table_shares[kept],
             **{name: getattr(self, name)[columns] for name in names},
@@ -112,7 +116,7 @@ class Marginals:
         variance = (squares + VARIANCE_STRENGTH * self.variance) / (
             np.maximum(counts - 1, 0) + VARIANCE_STRENGTH
         )
-        seen = np.repeat(counts, np.diff(self.offsets))
+        seen = counts.repeat(self.sizes)
         return replace(
             self,
             mean=np.where(counts > 0, mean, self.mean),
