@@ -14,9 +14,10 @@ from credalpc.engine.kernel import Kernel
 from credalpc.engine.program import Builder, Fill, Slots, Value
 from credalpc.engine.wide import widen
 from credalpc.errors import CircuitError
-from credalpc.model.layout import Layout, Stack
-from credalpc.model.leaves.base import LeafBounds
+from credalpc.model.layout import LEAF, SUM, Layout, Stack
+from credalpc.model.leaves.base import LeafBounds, Site
 from credalpc.model.leaves.categorical import Categorical
+from credalpc.model.sets import ImpreciseDirichlet
 from credalpc.queries import steps
 from credalpc.queries.query import Channel, Query, Shape
 from credalpc.queries.settable import SetTable
@@ -138,6 +139,8 @@ class LeafSteps:
             return steps.add(self._builder, table, block, Value(categories, categories), self._mode.largest)
         if family.kernel is not None and not self._has_terms(block, channel):
             value = self.densities([block])[0]
+        elif emitted := self._emitted(block, channel, carried=False):
+            value = emitted
         else:
             stack, offset = self._places[block]
             lower, upper = (
@@ -159,9 +162,41 @@ class LeafSteps:
         builder = self._builder
         if self._shape.target is not None and issubclass(self._layout.family(block), Categorical):
             return steps.add_end(builder, self._table, block, builder.inputs, LOWER)
+        if emitted := self._emitted(block, None, carried=True):
+            return emitted.lower
         return steps.combine_channels(
             builder, [self.value(block, channel) for channel in range(len(builder.inputs))]
         )
+
+    def _emitted(self, block: int, channel: Channel, carried: bool) -> Value | None:
+        """The steps of a family that writes its own, if they can answer this query."""
+        table, shape, variables = self._table, self._shape, self._layout.children[block]
+        leaf = self._stacks[self._places[block][0]].leaf
+        keyed = None if leaf.keyed is None else variables[leaf.keyed]
+        others = self._layout.scopes[block] & ~(0 if keyed is None else 1 << keyed)
+        if others & (shape.weighed | shape.split) or block in table.general or self._mode.largest:
+            return None
+        if carried and shape.target is None:
+            return None
+        categories = self._builder.inputs
+        if not carried:
+            categories = [] if keyed is None else self._category_values(keyed, channel)
+        unit = self._layout.unit_start[block] if block in table.sets else -1
+        counting = type(table.sets.get(block)) is ImpreciseDirichlet
+        return leaf.emit(Site(self._builder, variables, unit, counting, categories, self._pool(block)))
+
+    def _pool(self, block: int) -> Floats | None:
+        """The weights that a precise leaf's units have in its one reader, if that is a precise sum."""
+        layout, links = self._layout, np.flatnonzero(self._layout.links == block)
+        readers = np.searchsorted(layout.link_start, links, "right") - 1
+        parent, *others = readers[layout.kinds[readers] < LEAF].tolist() or [block]
+        alone = not others and layout.kind_list[parent] == SUM and layout.width_list[parent] == 1
+        if not alone or self._mode.descending or {block, parent} & self._table.sets.keys():
+            return None
+        siblings = layout.children[parent]
+        start = int(layout.widths[siblings[: siblings.index(block)]].sum())
+        weights: Floats = layout.weights(parent)[0, start : start + layout.width_list[block]]
+        return weights if weights.any() else None
 
     def _category_values(self, variable: int, channel: Channel) -> Slots:
         """What the evidence and the terms give each category of a variable."""

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from credalpc.arrays import Floats, Ints
 from credalpc.data.variables import Variable
 from credalpc.engine.kernel import Kernel
+from credalpc.engine.program import Builder, Slots, Value
 from credalpc.errors import CircuitError, IntractableError
 from credalpc.model.factors import Term
 from credalpc.model.nodes import Node, numbers
@@ -27,6 +28,19 @@ class LeafBounds(NamedTuple):
     upper: Any
     log_scale: Any = 0.0
     upper_log_scale: Any = None
+
+
+class Site(NamedTuple):
+    """Where in a program a leaf is to `emit` its own steps."""
+
+    builder: Builder
+    variables: list[int]  # the leaf's own, among the circuit's
+    unit: int  # the circuit's number for its first unit, or -1 if the leaf is precise here
+    counting: bool  # whether it is under the imprecise Dirichlet model
+    # For each category of the `keyed` variable, the slot of its weight. These may be the program's inputs.
+    categories: Slots
+    # The weights of a precise sum that alone reads this precise leaf: every unit may give their mean.
+    pool: Floats | None
 
 
 def as_variable(variable: str | Variable) -> Variable:
@@ -115,6 +129,20 @@ class Leaf(Node):
     def constants(self) -> Floats:
         """What the kernel reads, with a row per unit."""
         return self.table
+
+    @property
+    def keyed(self) -> int | None:
+        """The column of a categorical variable of which `emit` can take any function, if there is one."""
+        return None
+
+    def emit(self, site: Site) -> Value | None:
+        """Add compiled steps that give both ends of the density, or return None to be asked `expectation`.
+
+        Called when the query has no term on the leaf's variables, the `keyed` one aside. Steps may keep numbers
+        in ``site.builder.memory`` from stage to stage. If ``site.categories`` are the inputs, only the lower end
+        is read, and the step must write its companion too.
+        """
+        return None
 
     def expectation(self, rows: Floats, terms: Terms, epsilon: Floats) -> LeafBounds:
         """Bounds on the density of each row's observed cells times the conditional expectation of the terms.

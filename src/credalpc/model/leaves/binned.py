@@ -100,6 +100,16 @@ class Bins:
         """The highest marginal log-density within each bin."""
         return np.asarray(self.log_heights + np.log(self.masses))
 
+    @cached_property
+    def peaks(self) -> Floats:
+        """A value in each bin at which its density is highest."""
+        first, last = self.offsets[:-1], self.offsets[1:] - 1
+        below = np.roll(self.edges, 1)
+        values = np.maximum(below / 2 + self.edges / 2, np.nextafter(below, math.inf))
+        values[first], values[last] = self.edges[first], np.nextafter(below[last], math.inf)
+        codes = np.arange(len(values)) - np.repeat(first, self.sizes)
+        return np.where(np.repeat(self.tails > 0, self.sizes), values, codes)
+
     def locate(self, rows: Floats) -> tuple[Codes, Floats]:
         """Each cell's bin, (n, d), and the summed marginal log-density of each row's observed cells.
 

@@ -2,10 +2,23 @@
 
 from credalpc.model.leaves.base import Leaf
 from credalpc.model.leaves.categorical import Categorical, Indicator
+from credalpc.model.leaves.forest.trees import Trees
 from credalpc.model.leaves.gaussian import Gaussian
 from credalpc.model.leaves.histogram import Histogram
+from credalpc.model.leaves.kernel import KernelDensity
+from credalpc.model.leaves.multivariate import MultivariateGaussian
 from credalpc.model.leaves.poisson import Poisson
 
 FAMILIES: dict[str, type[Leaf]] = {
-    family.__name__: family for family in (Categorical, Indicator, Gaussian, Poisson, Histogram)
+    family.__name__: family
+    for family in (
+        Categorical,
+        Indicator,
+        Gaussian,
+        Poisson,
+        Histogram,
+        MultivariateGaussian,
+        Trees,
+        KernelDensity,
+    )
 }

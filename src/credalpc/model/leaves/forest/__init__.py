@@ -1,0 +1,1 @@
+"""Generative forests as one block, evaluated along the paths that a row can take."""

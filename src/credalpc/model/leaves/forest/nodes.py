@@ -1,0 +1,195 @@
+"""The nodes of a forest as arrays, and the one pass that checks them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Final, NamedTuple
+
+import numpy as np
+
+from credalpc.arrays import Floats, Ints
+from credalpc.engine.jit import jit
+from credalpc.errors import CircuitError
+from credalpc.model.leaves.binned import Bins, Codes
+
+FEATURE: Final = 0
+THRESHOLD: Final = 1
+CHILD: Final = 2
+# A node's number shares 32 bits with two flags and a sign.
+MOST_NODES: Final = 1 << 29
+# Paths are multiplied out in plain floats, which a cell with less marginal mass could overflow.
+_LEAST_MASS = 1e-250
+
+
+class Survey(NamedTuple):
+    """What follows from the splits.
+
+    Attributes
+    ----------
+    gain : (nodes,) array
+        The marginal mass of a node's parent over its own: how much cutting raises the density.
+    inverse : (nodes,) array
+        The product of the gains from the root down.
+    depths : (trees,) array
+    """
+
+    gain: Floats
+    inverse: Floats
+    depths: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """How each tree cuts up the features' bins. Every node is an interval of positions in each feature.
+
+    Attributes
+    ----------
+    starts : (trees + 1,) array
+        Each tree's root, then the number of nodes.
+    nodes : (nodes, 3) array
+        The feature, or -1 at a cell; the last position that goes left; and the left child, which the right
+        one follows, or a cell's row of class probabilities.
+    positions : (trees, categories) array
+        Where each tree puts the categories of the features that have more than two. Other bins stay in order.
+    """
+
+    bins: Bins
+    starts: Ints
+    nodes: Codes
+    positions: Codes
+
+    @cached_property
+    def shuffled(self) -> Ints:
+        """Per feature, where its categories start in a row of ``positions``, or -1."""
+        sizes = shuffled_sizes(self.bins)
+        return np.where(sizes > 0, sizes.cumsum() - sizes, -1)
+
+    @cached_property
+    def largest(self) -> int:
+        """The number of nodes in the largest tree."""
+        return int(np.diff(self.starts).max())
+
+    @cached_property
+    def parents(self) -> Codes:
+        """Each node's parent, -1 at a root."""
+        parents = np.full(len(self.nodes), -1, dtype=np.int32)
+        splits = np.flatnonzero(self.nodes[:, FEATURE] >= 0)
+        parents[self.nodes[splits, CHILD]] = parents[self.nodes[splits, CHILD] + 1] = splits
+        return parents
+
+    def order(self, column: int) -> Codes:
+        """The position of each of a feature's bins, with one row or a row per tree."""
+        start, size = self.shuffled[column], self.bins.sizes[column]
+        return np.arange(size, dtype=np.int32)[None] if start < 0 else self.positions[:, start : start + size]
+
+    def boxes(self, nodes: Ints) -> tuple[Ints, Ints]:
+        """The first and the last position of each feature within each of some nodes."""
+        first = np.zeros((len(nodes), len(self.bins.variables)), dtype=np.int64)
+        last, rows = first + self.bins.sizes - 1, np.arange(len(nodes))
+        while (inner := self.parents[nodes] >= 0).any():
+            rows, nodes, parents = rows[inner], nodes[inner], self.parents[nodes[inner]]
+            feature, threshold, left = self.nodes[parents].T
+            at = rows, feature
+            first[at] = np.maximum(first[at], np.where(nodes == left, 0, threshold + 1))
+            last[at] = np.minimum(last[at], np.where(nodes == left, threshold, last[at]))
+            nodes = parents.astype(np.int64)
+        return first, last
+
+    @cached_property
+    def survey(self) -> Survey:
+        """Raises a CircuitError unless the arrays describe trees whose cells are not empty."""
+        bins, count = self.bins, len(self.nodes)
+        if not (count < MOST_NODES and self.starts[0] == 0 and (np.diff(self.starts) > 0).all()):
+            raise CircuitError(f"a forest needs rising roots from 0 on, and fewer than {MOST_NODES:,} nodes")
+        for column in np.flatnonzero(self.shuffled >= 0):
+            if (np.sort(self.order(column), axis=1) != np.arange(bins.sizes[column])).any():
+                name = bins.variables[column].name
+                raise CircuitError(f"each tree needs its own position for every category of {name!r}")
+        survey = Survey(np.zeros(count), np.zeros(count), np.zeros(len(self.starts) - 1, dtype=np.int64))
+        arrays = self.nodes, self.positions, bins.masses
+        stack = np.empty((self.largest + 3, 5), dtype=np.int64)
+        box, below = np.empty((len(bins.sizes), 2), dtype=np.int64), np.empty(len(bins.masses))
+        bad = _survey(
+            *map(frozen, arrays), self.starts, bins.offsets, self.shuffled, stack, box, below, *survey
+        )
+        if bad < 0 and not survey.gain.all():
+            bad = int(survey.gain.argmin())
+        if bad >= 0:
+            raise CircuitError(
+                f"node {bad} of a forest needs one parent, and if it splits, a known feature, two later "
+                "children in its own tree, and some of the marginal mass on each side"
+            )
+        return survey
+
+
+def shuffled_sizes(bins: Bins) -> Ints:
+    """Per feature, how many of its bins each tree puts in an order of its own."""
+    return np.where((bins.tails == 0) & (bins.sizes > 2), bins.sizes, 0)
+
+
+def frozen(array: np.ndarray) -> np.ndarray:
+    """A read-only view, so that a kernel is not compiled again for the arrays of a frozen circuit."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+@jit
+def _survey(
+    nodes: Codes,
+    positions: Codes,
+    masses: Floats,
+    starts: Ints,
+    offsets: Ints,
+    shuffled: Ints,
+    stack: Ints,
+    box: Ints,
+    below: Floats,
+    gain: Floats,
+    inverse: Floats,
+    depths: Ints,
+) -> int:
+    """Visit each tree depth first, and return a node that is not valid, or -1.
+
+    An entry of the stack sets one feature's interval, then visits its node unless that is -1.
+    """
+    for tree in range(len(depths)):
+        for feature in range(len(shuffled)):
+            if tree == 0 or shuffled[feature] >= 0:
+                first, last = offsets[feature], offsets[feature + 1] - 1
+                box[feature, 0], box[feature, 1] = first, last
+                for code in range(last + 1 - first):
+                    place = code if shuffled[feature] < 0 else positions[tree, shuffled[feature] + code]
+                    below[first + place] = masses[first + code]
+                for place in range(first, last):
+                    below[place + 1] += below[place]
+        root, size = starts[tree], 1
+        gain[root] = inverse[root] = 1.0
+        stack[0, 0], stack[0, 1], stack[0, 2], stack[0, 3], stack[0, 4] = root, 0, box[0, 0], box[0, 1], 0
+        while size:
+            size -= 1
+            node, feature, depth = stack[size, 0], stack[size, 1], stack[size, 4]
+            box[feature, 0], box[feature, 1] = stack[size, 2], stack[size, 3]
+            depths[tree] = max(depths[tree], depth)
+            if node < 0 or nodes[node, FEATURE] == -1:
+                continue
+            feature, left = nodes[node, FEATURE], nodes[node, CHILD]
+            if not (0 <= feature < len(shuffled) and node < left < starts[tree + 1] - 1):
+                return int(node)
+            first, cut, last = box[feature, 0], offsets[feature] + nodes[node, THRESHOLD], box[feature, 1]
+            if not first <= cut < last or gain[left] + gain[left + 1] != 0:
+                return int(node)
+            before = below[first - 1] if first > offsets[feature] else 0.0
+            gain[left] = (below[last] - before) / (below[cut] - before)
+            gain[left + 1] = (below[last] - before) / (below[last] - below[cut])
+            inverse[left], inverse[left + 1] = inverse[node] * gain[left], inverse[node] * gain[left + 1]
+            if not (inverse[left] + inverse[left + 1]) * _LEAST_MASS < 1:
+                return int(node)
+            for turn in range(3):
+                stack[size, 0], stack[size, 1], stack[size, 4] = (
+                    left + 2 - turn if turn else -1,
+                    feature,
+                    depth + 1,
+                )
+                stack[size, 2], stack[size, 3] = cut + 1 if turn == 1 else first, cut if turn == 2 else last
+                size += 1
+    return -1

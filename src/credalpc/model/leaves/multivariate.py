@@ -1,0 +1,217 @@
+"""The normal distribution over several variables. Its imprecise form lets the mean move within a ball."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from credalpc.arrays import Floats
+from credalpc.data.variables import Variable
+from credalpc.engine.frame import LEVEL, LOWER, ROWS, UPPER, Frame, Step, shares, write
+from credalpc.engine.kernel import Kernel, inline
+from credalpc.engine.program import Slots, Value
+from credalpc.engine.simd import LANES, Vector, any_lane, fma, load, maximum, minimum, splat, store, where
+from credalpc.engine.structs import Reals
+from credalpc.engine.wide import exp, log, normalized
+from credalpc.errors import CircuitError
+from credalpc.model.leaves.base import Leaf, Site
+from credalpc.model.nodes import numbers
+
+_LOG_TAU = math.log(2 * math.pi)
+# The least share of its variance that a variable keeps once the earlier ones are known.
+_LEAST_PIVOT = 1e-14
+# Standardised values are cut off here, so that no square overflows into a NaN.
+_FARTHEST = 1e100
+
+
+@inline
+def _complete(z: Reals, whitening: Reals, count: int) -> Vector:
+    """The squared distance when nothing is missing."""
+    square = splat(0.0)
+    for i in range(count):
+        white = splat(0.0)
+        for j in range(i + 1):
+            white = fma(whitening[j], load(z + j * LANES), white)
+        square, whitening = fma(white, white, square), whitening + i + 1
+    return square
+
+
+@inline
+def _incomplete(z: Reals, correlations: Reals, count: int) -> tuple[Vector, Vector]:
+    """The squared distance and the log-determinant over each lane's observed variables.
+
+    Each lane has its own ``L D L'``, in which a missing variable has the reciprocal pivot 0 and so drops out.
+    """
+    reciprocals, row, lower = z + count * LANES, z + 2 * count * LANES, z + 3 * count * LANES
+    square, determinant, own = splat(0.0), (splat(1.0), splat(0.0)), lower
+    for i in range(count):
+        value, pivot, earlier = load(z + i * LANES), splat(1.0), lower
+        seen = value == value
+        for j in range(i):
+            entry = splat(correlations[j])
+            for k in range(j):
+                entry = fma(-load(row + k * LANES), load(earlier + k * LANES), entry)
+            ratio = entry * load(reciprocals + j * LANES)
+            store(row + j * LANES, entry)
+            store(own + j * LANES, ratio)
+            pivot, value = fma(-entry, ratio, pivot), fma(-ratio, load(z + j * LANES), value)
+            earlier = earlier + j * LANES
+        pivot, value = where(seen, maximum(pivot, _LEAST_PIVOT), 1.0), where(seen, value, 0.0)
+        reciprocal = where(seen, 1.0 / pivot, 0.0)
+        store(reciprocals + i * LANES, reciprocal)
+        store(z + i * LANES, value)
+        square = fma(value * reciprocal, value, square)
+        determinant = normalized(determinant[0] * pivot, determinant[1])
+        own, correlations = own + i * LANES, correlations + i + 1
+    return square, log(determinant)
+
+
+@Kernel
+def _measure(frame: Frame, step: Step) -> None:
+    """Leave in memory each unit's squared Mahalanobis distance and its log-density at the mean."""
+    count, z = step.count, frame.scratch
+    triangle = count * (count + 1) // 2
+    for k in range(step.option):
+        own, peak = step.reals + k * step.stride, splat(0.0)
+        missing = peak > 0
+        for j in range(count):
+            x = load(frame.tile + step.operands[j] * LANES)
+            value = maximum(-_FARTHEST, minimum(_FARTHEST, (x - own[j]) * own[count + j]))
+            store(z + j * LANES, value)
+            peak, missing = where(x == x, peak + own[2 * count + j], peak), missing | (x != x)
+        matrices = own + 3 * count + 1
+        if any_lane(missing):
+            square, determinant = _incomplete(z, matrices + triangle, count)
+        else:
+            square, determinant = _complete(z, matrices, count), splat(own[3 * count])
+        store(frame.memory + step.memory + 2 * k * LANES, square)
+        store(frame.memory + step.memory + (2 * k + 1) * LANES, fma(-0.5, determinant, peak))
+
+
+@Kernel
+def _density(frame: Frame, step: Step) -> None:
+    """One end of the density. Moving the mean changes the distance by at most the radius of its ball."""
+    for k in range(step.width):
+        own = frame.memory + step.memory + 2 * k * LANES
+        square, peak = load(own), load(own + LANES)
+        if step.unit >= 0:
+            seen = peak != peak
+            for j in range(step.count):
+                x = load(frame.tile + step.operands[j] * LANES)
+                seen |= x == x
+            for lane in range(LANES):
+                frame.scratch[lane] = math.sqrt(own[lane])
+            radius = shares(frame, frame.stiffness[step.unit + k])[1]
+            distance = maximum(fma(radius, step.end, load(frame.scratch)), 0.0)
+            square = where(seen, distance * distance, 0.0)
+        write(frame, step.out + k, exp(fma(-0.5, square, peak)))
+
+
+class MultivariateGaussian(Leaf):
+    """A normal distribution with a full covariance. Missing cells are marginalised exactly.
+
+    With ``leaves=True`` the mean ranges over the points within a Mahalanobis distance of epsilon.
+
+    Parameters
+    ----------
+    variables : d names
+    mean : (d,) or (width, d) array
+    covariance : (d, d) or (width, d, d) array
+        Symmetric and positive definite. A single matrix is shared by all units.
+    count, name
+        As for `Sum`.
+    """
+
+    def __init__(
+        self,
+        variables: Sequence[str | Variable],
+        mean: ArrayLike,
+        covariance: ArrayLike,
+        count: ArrayLike | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(variables, 1, count, name)
+        size = len(self.variables)
+        means = np.atleast_2d(numbers(mean, f"the mean of {self!r}"))
+        matrices = numbers(covariance, f"the covariance of {self!r}")
+        shapes = [(size, size), (1, size, size), (len(means), size, size)]
+        if means.shape != (len(means), size) or not means.size or matrices.shape not in shapes:
+            raise CircuitError(
+                f"{self!r} needs {size} means for each unit, and one {size} by {size} covariance or one for each "
+                f"unit, not shapes {np.shape(mean)} and {matrices.shape}"
+            )
+        self.width, self.parameters = len(means), np.concatenate([means.ravel(), matrices.ravel()])
+
+    @property
+    def mean(self) -> Floats:
+        """A row per unit."""
+        return self.parameters[: self.width * len(self.variables)].reshape(self.width, -1)
+
+    @property
+    def covariance(self) -> Floats:
+        """A matrix per unit, or one for all."""
+        return self.parameters[self.mean.size :].reshape(-1, len(self.variables), len(self.variables))
+
+    @cached_property
+    def _standard(self) -> tuple[Floats, Floats, Floats]:
+        """The deviations, the correlations and their Cholesky factors: nothing later depends on a unit."""
+        std = np.sqrt(np.einsum("kii->ki", self.covariance))
+        correlation = self.covariance / std[:, :, np.newaxis] / std[:, np.newaxis, :]
+        return std, correlation, np.linalg.cholesky(correlation)
+
+    def check(self) -> None:
+        size = len(self.variables)
+        self._require(not any(v.categories for v in self.variables), "variables that are numbers")
+        fits = self.parameters.size - self.width * size in (size * size, self.width * size * size)
+        self._require(fits and np.isfinite(self.parameters).all(), "a finite mean and covariance")
+        self._require((np.einsum("kii->ki", self.covariance) > 1e-300).all(), "positive variances")
+        try:
+            with np.errstate(over="ignore"):
+                _, correlation, factor = self._standard
+            symmetric = (abs(correlation - correlation.transpose(0, 2, 1)) < 1e-9).all()
+            valid = symmetric and (np.einsum("kii->ki", factor) ** 2 > _LEAST_PIVOT).all()
+        except np.linalg.LinAlgError:
+            valid = False
+        self._require(valid, "a covariance that is symmetric and positive definite")
+
+    def constants(self) -> Floats:
+        std, correlation, factor = self._standard
+        below = np.tril_indices(len(self.variables))
+        determinant = 2 * np.log(np.einsum("kii->ki", factor)).sum(axis=1, keepdims=True)
+        parts = [1 / std, -np.log(std) - _LOG_TAU / 2, determinant]
+        parts += [matrices[:, below[0], below[1]] for matrices in (np.linalg.inv(factor), correlation)]
+        return np.hstack([self.mean, np.repeat(np.hstack(parts), self.width // len(std), axis=0)])
+
+    def emit(self, site: Site) -> Value:
+        builder, size, constants = site.builder, len(self.variables), self.constants()
+        memory, data = builder.memory(2 * self.width * LANES), site.variables
+        builder.need_scratch(size * (size + 5) // 2 + 1)
+        builder.step(
+            _measure,
+            0,
+            data=data,
+            count=size,
+            option=self.width,
+            reals=constants,
+            stride=constants.shape[1],
+            memory=memory,
+            cost=constants.size,
+        )
+
+        def emit_end(end: int) -> Slots:
+            stage = ROWS if site.unit < 0 else LEVEL
+            return builder.step(
+                _density,
+                self.width,
+                data=data,
+                stage=stage,
+                count=size,
+                memory=memory,
+                unit=site.unit,
+                end=end,
+            )
+
+        lower = emit_end(LOWER)
+        return builder.value(lower, lower if site.unit < 0 else emit_end(UPPER))
