@@ -22,7 +22,9 @@ from .evaluation import Evaluation as Evaluation
 from .evaluation import cross_evaluate as cross_evaluate
 from .evaluation import evaluate as evaluate
 from .formats.spflow import read_spflow as read_spflow
+from .learn.blend import Blend as Blend
 from .learn.forest import Forest as Forest
+from .learn.kernels import KernelForest as KernelForest
 from .learn.learnspn import LearnSPN as LearnSPN
 from .learn.mixture import GaussianMixture as GaussianMixture
 from .learn.naive import NaiveBayes as NaiveBayes

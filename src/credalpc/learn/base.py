@@ -1,12 +1,14 @@
 """What every structure is given, and what it returns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from credalpc.arrays import Floats
+from credalpc.arrays import Floats, Ints
 from credalpc.data.variables import Variable
 from credalpc.model.nodes import Node
 
@@ -37,6 +39,10 @@ class TrainingSet:
     threads: int = 1
     progress: Callable[[str, int, int], None] = _silent
 
+    def take(self, rows: Ints) -> Self:
+        """Some of the rows, for a trial fit that reports no progress."""
+        return replace(self, values=self.values[rows], progress=_silent)
+
 
 class Structure(BaseEstimator):
     """Parameters of a way to learn a circuit, reachable by scikit-learn's searches."""
@@ -44,3 +50,19 @@ class Structure(BaseEstimator):
     def build(self, data: TrainingSet, rng: np.random.Generator) -> Node:
         """Return the root of a circuit over all of ``data.variables``."""
         raise NotImplementedError
+
+
+def check_whole(name: str, value: object, least: int = 1) -> int:
+    """Return a structure's parameter, or refuse it unless it is a whole number that is large enough."""
+    if not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return int(value)
+
+
+def check_range(name: str, value: object, low: float, high: float, above: bool = False) -> float:
+    """Return a structure's parameter, or refuse it unless it is in a range; with ``above``, past its start."""
+    if not isinstance(value, Real) or not low <= float(value) <= high or (above and value == low):
+        raise ValueError(
+            f"{name} must be a number in {'(' if above else '['}{low:g}, {high:g}], not {value!r}"
+        )
+    return float(value)

@@ -1,0 +1,337 @@
+"""Kernel densities on ranks: each remembered row tilts the features' marginals towards itself."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+from numpy.typing import ArrayLike, NDArray
+
+from credalpc.arrays import Floats, Ints
+from credalpc.engine import wide
+from credalpc.engine.jit import jit
+from credalpc.engine.kernel import inline
+from credalpc.engine.simd import LANES, any_lane, load, maximum, splat, store
+from credalpc.model.leaves.base import Leaf, LeafBounds, Terms, draw
+from credalpc.model.leaves.binned import Bins, Codes
+
+Short = NDArray[np.int16]
+
+#: No two rows are further apart than this, so that distances add up exactly in 16 bits.
+LONGEST = 32767
+# Kernels this far below a unit's largest, in nats, are lost in rounding even if there are millions.
+_NEGLIGIBLE = 52.0
+_SCORES_AT_ONCE = 1 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class _Kernels:
+    """The arrays that evaluation reads. Each unit's kernels are padded, with weight 0, to whole vectors.
+
+    Attributes
+    ----------
+    columns : (m,) array
+        The features in which a kernel differs from the marginal.
+    penalties : (m,) array
+        The distance between two categories, or 0 for a number.
+    centres, places : (m, kernels) arrays
+        Each kernel's bin, and that bin's position (a category's is its code); -1 where it has none.
+    log_norms : (m, kernels) array
+        The logarithm of the marginal's mean of each kernel factor.
+    log_weights : (kernels,) array
+        Less all the kernel's ``log_norms``.
+    """
+
+    columns: Ints
+    penalties: Short
+    centres: Codes
+    places: Short
+    log_norms: Floats
+    log_weights: Floats
+    starts: Ints
+
+
+class KernelDensity(Leaf):
+    """A mixture of product kernels for each unit, over numbers and categories together. Always precise.
+
+    With ``q_j`` the binned marginal of feature j, a unit's density is::
+
+        prod_j q_j(x_j) * (1 - share + share * sum_i w_i * prod_j exp(-rate * distance_j(x_j, c_ij)) / Z_ij)
+
+    where ``Z_ij`` normalises each factor, so a missing cell simply drops out.
+
+    Parameters
+    ----------
+    bins : Bins
+    positions : (all bins,) integers
+        Two bins of a number are as far apart as their positions, which must not fall. A category variable
+        has one value throughout: the distance between any two different categories.
+    centres : (kernels, d) integers
+        The bins of each kernel's row, unit after unit. At -1 the kernel keeps that feature's marginal.
+    weights : (kernels,) array
+        Summing to 1 within each unit.
+    sizes : (width,) integers
+        The number of kernels in each unit, at least 1.
+    rate, share : float
+    """
+
+    imprecise_with = "never"
+
+    def __init__(
+        self,
+        bins: Bins,
+        positions: ArrayLike,
+        centres: ArrayLike,
+        weights: ArrayLike,
+        sizes: ArrayLike,
+        rate: float,
+        share: float = 1.0,
+        count: ArrayLike | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(bins.variables, np.size(sizes), count, name)
+        parameters, structure = bins.pack()
+        self.parameters = np.concatenate([parameters, [rate, share], np.ravel(weights)], dtype=np.float64)
+        integers = [structure, np.ravel(positions), np.ravel(sizes), np.ravel(centres)]
+        self.structure = np.concatenate(integers, dtype=np.int32)
+
+    @cached_property
+    def _parts(self) -> tuple[Bins, Floats, Codes, Codes, Codes]:
+        """The bins; the rate, share and weights; the positions; the sizes; and the centres."""
+        bins, reals, integers = Bins.unpack(self.variables, self.parameters, self.structure)
+        total = len(bins.masses)
+        positions, sizes, centres = np.split(integers, [total, total + self.width])
+        return bins, reals, positions, sizes, centres
+
+    def check(self) -> None:
+        bins, reals, positions, sizes, centres = self._parts
+        bins.check()
+        count = int(sizes.sum(dtype=np.int64))
+        fits = len(sizes) == self.width and (sizes > 0).all() and len(reals) == count + 2
+        self._require(
+            fits and len(centres) == count * len(self.variables), "a centre and a weight per kernel"
+        )
+        self._require(0 <= reals[0] < 1e100 and 0 < reals[1] <= 1, "a finite rate and a share in (0, 1]")
+        totals = np.add.reduceat(reals[2:], np.cumsum(sizes) - sizes)
+        self._require((reals[2:] > 0).all() and (abs(totals - 1) < 1e-9).all(), "weights that sum to 1")
+        rows = centres.reshape(count, -1)
+        self._require(((rows >= -1) & (rows < bins.sizes)).all(), "centres within the bins")
+        inner = np.delete(np.arange(len(positions)), bins.offsets[:-1])
+        rises, numeric = positions[inner] - positions[inner - 1], np.repeat(bins.tails > 0, bins.sizes)[inner]
+        ordered = (positions >= 0).all() and np.where(numeric, rises >= 0, rises == 0).all()
+        reaches = positions[bins.offsets[1:] - 1].astype(np.int64)
+        short = reaches.sum() <= LONGEST and (bins.sizes[reaches > 0] <= LONGEST).all()
+        self._require(ordered and short, f"rising positions, with no distance above {LONGEST}")
+
+    def _smoothed(self, column: int, values: Floats) -> Floats:
+        """The marginal's mean of ``values * kernel``, (n, bins), for a kernel at each bin in turn."""
+        bins, reals, positions, _, _ = self._parts
+        span = bins.span(column)
+        masses = np.ascontiguousarray(values * bins.masses[span])
+        if bins.tails[column]:
+            smoothed = masses.copy()
+            _spread(masses, np.exp(-reals[0] * np.diff(positions[span])), smoothed)
+            return smoothed
+        kept = math.exp(-reals[0] * positions[span][0])
+        return np.asarray((1 - kept) * masses + kept * masses.sum(axis=1, keepdims=True))
+
+    @cached_property
+    def _kernels(self) -> _Kernels:
+        bins, reals, positions, sizes, rows = self._parts
+        starts = np.cumsum([0, *(-(-sizes // LANES) * LANES)], dtype=np.int64)
+        slots = np.arange(sizes.sum()) + np.repeat(starts[:-1] - np.cumsum(sizes) + sizes, sizes)
+        reaches = positions[bins.offsets[1:] - 1]
+        columns = np.flatnonzero(reaches)
+        centres = np.full((len(columns), starts[-1]), -1, dtype=np.int32)
+        centres[:, slots] = rows.reshape(len(slots), -1).T[columns]
+        places, log_norms = centres.astype(np.int16), np.empty(centres.shape)
+        for k, column in enumerate(columns):
+            log_norms[k] = np.append(np.log(self._smoothed(column, np.ones((1, 1)))), 0.0)[centres[k]]
+            if bins.tails[column]:
+                places[k] = np.append(positions[bins.span(column)], -1)[centres[k]]
+        log_weights = np.full(starts[-1], -math.inf)
+        log_weights[slots] = np.log(reals[2:])
+        penalties = np.where(bins.tails == 0, reaches, 0)[columns].astype(np.int16)
+        return _Kernels(
+            columns, penalties, centres, places, log_norms, log_weights - log_norms.sum(axis=0), starts
+        )
+
+    def _scores(self, codes: Codes, every: bool = False) -> tuple[Floats, Floats]:
+        """The log-ratio to the marginals of each unit's mixture, and with ``every`` of each weighted kernel."""
+        (bins, reals, positions, _, _), own = self._parts, self._kernels
+        codes = codes[:, own.columns]
+        by_position = (own.penalties == 0) & (codes >= 0)
+        places = np.where(by_position, positions[bins.offsets[own.columns] + codes], codes)
+        totals, scores = (
+            np.empty((len(codes), self.width)),
+            np.empty((len(codes) if every else 1, own.starts[-1])),
+        )
+        arrays = own.penalties, own.places, own.log_norms, own.log_weights, own.starts
+        _evaluate(places.astype(np.int16, order="C"), *arrays, float(reals[0]), scores, totals)
+        return totals, scores
+
+    def log_ratios(self, codes: Codes) -> Floats:
+        """For rows given as bins: the logarithm of the sum over i in the formula above, (n, width)."""
+        return self._scores(codes)[0]
+
+    def _factors(self, terms: Terms) -> list[tuple[int, Floats, Floats]]:
+        return [(column, *self._parts[0].expectations(column, term)) for column, term in terms.items()]
+
+    def _weighted(self, codes: Codes, factors: list[tuple[int, Floats]]) -> tuple[Floats, Floats, Floats]:
+        """Each kernel's part, (n, kernels), and the marginals', (n, width), of the factors' mean, scaled.
+
+        The third result is each unit's log-scale, (n, width).
+        """
+        (bins, reals, *_), own = self._parts, self._kernels
+        totals, scores = self._scores(codes, every=True)
+        with np.errstate(divide="ignore"):
+            background = np.log1p(-reals[1])
+        scale = np.logaddexp(background, totals + math.log(reals[1]))
+        parts = reals[1] * np.exp(scores - np.repeat(scale, np.diff(own.starts), axis=1))
+        rest = np.exp(background - scale)
+        for column, values in factors:
+            mean = (values @ bins.masses[bins.span(column)])[:, np.newaxis]
+            rest = rest * mean
+            if len(found := np.flatnonzero(own.columns == column)):
+                means = np.hstack([self._smoothed(column, values), mean])
+                mean = means[:, own.centres[found[0]]] * np.exp(-own.log_norms[found[0]])
+            parts *= mean
+        return parts, rest, scale
+
+    def _pieces(self, count: int) -> list[slice]:
+        step = max(1, _SCORES_AT_ONCE // int(self._kernels.starts[-1]))
+        return [slice(start, start + step) for start in range(0, count, step)]
+
+    def expectation(self, rows: Floats, terms: Terms, epsilon: Floats) -> LeafBounds:
+        bins, reals, *_ = self._parts
+        codes, log_marginal = bins.locate(rows)
+        if not terms:
+            logs = self.log_ratios(codes) + math.log(reals[1])
+            logs = np.logaddexp(logs, math.log1p(-reals[1])) if reals[1] < 1 else logs
+            return LeafBounds(1.0, 1.0, logs + log_marginal[:, np.newaxis])
+        factors = self._factors(terms)
+        value, logs = np.empty((2, len(rows), self.width))
+        for piece in self._pieces(len(rows)):
+            own = [(column, _rows_of(values, piece)) for column, values, _ in factors]
+            parts, rest, logs[piece] = self._weighted(codes[piece], own)
+            value[piece] = np.add.reduceat(parts, self._kernels.starts[:-1], axis=1) + rest
+        return LeafBounds(value, value, logs + log_marginal[:, np.newaxis] + sum(f[2] for f in factors))
+
+    def sample(self, units: Ints, rows: Floats, terms: Terms, rng: np.random.Generator) -> Floats:
+        (bins, reals, positions, _, _), own = self._parts, self._kernels
+        codes, factors = bins.locate(rows)[0], {column: values for column, values, _ in self._factors(terms)}
+        owners = np.repeat(np.arange(self.width), np.diff(own.starts))
+        for piece in self._pieces(len(rows)):
+            local = {column: _rows_of(values, piece) for column, values in factors.items()}
+            parts, rest, _ = self._weighted(codes[piece], list(local.items()))
+            unit = units[piece, np.newaxis]
+            picked = draw(np.hstack([parts * (owners == unit), np.take_along_axis(rest, unit, axis=1)]), rng)
+            centres = np.full((len(self.variables), len(picked), 1), -1)
+            centres[own.columns, :, 0] = np.where(
+                picked < len(owners), own.centres.take(picked, 1, mode="clip"), -1
+            )
+            for column in np.flatnonzero(np.isnan(rows[piece]).any(axis=0)):
+                span, centre = bins.span(column), centres[column]
+                if bins.tails[column]:
+                    distances = abs(positions[span] - positions[span][centre])
+                else:
+                    distances = positions[span] * (np.arange(bins.sizes[column]) != centre)
+                weights = bins.masses[span] * np.exp(-reals[0] * distances * (centre >= 0))
+                codes[piece, column] = draw(weights * local.get(column, 1.0), rng)
+        result = rows.copy()
+        for column in np.flatnonzero(np.isnan(rows).any(axis=0)):
+            drawn = bins.draw(column, codes[:, column].clip(0).astype(np.int64), terms.get(column), rng)
+            result[:, column] = np.where(np.isnan(rows[:, column]), drawn, rows[:, column])
+        return result
+
+
+def _rows_of(values: Floats, piece: slice) -> Floats:
+    return values if len(values) == 1 else values[piece]
+
+
+def _first(context: Any, array: Any) -> Any:
+    """A pointer to an array's first item."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return context.make_array(array)(context, builder, arguments[0]).data
+
+    return types.CPointer(array.dtype)(array), lower
+
+
+_pointer: Any = intrinsic(_first)
+
+
+@jit
+def _spread(masses: Floats, decays: Floats, smoothed: Floats) -> None:
+    """Add to each bin the others' masses, which decay at each step between neighbours."""
+    last = len(decays)
+    for row in range(len(masses)):
+        upward = downward = 0.0
+        for b in range(last):
+            upward = (upward + masses[row, b]) * decays[b]
+            downward = (downward + masses[row, last - b]) * decays[last - b - 1]
+            smoothed[row, b + 1] += upward
+            smoothed[row, last - b - 1] += downward
+
+
+@inline
+def _log_sum(scores: Any, start: int, stop: int, lanes: Any) -> float:
+    largest = splat(-math.inf)
+    for k in range(start, stop, LANES):
+        largest = maximum(load(scores + k), largest)
+    store(lanes, largest)
+    top, total, terms = -math.inf, 0.0, splat(0.0)
+    for lane in range(LANES):
+        top = max(top, lanes[lane])
+    for k in range(start, stop, LANES):
+        below = load(scores + k) - top
+        if any_lane(below > -_NEGLIGIBLE):
+            # The floor keeps subnormal numbers, which are slow, out of the sum.
+            terms += wide.plain(wide.exp(maximum(below, -2 * _NEGLIGIBLE)))
+    store(lanes, terms)
+    for lane in range(LANES):
+        total += lanes[lane]
+    return top + math.log(total)
+
+
+@jit
+def _evaluate(
+    rows: Short,
+    penalties: Short,
+    places: Short,
+    log_norms: Floats,
+    log_weights: Floats,
+    starts: Ints,
+    rate: float,
+    scores: Floats,
+    totals: Floats,
+) -> None:
+    """Fill in each row's ``totals``, and its ``scores`` if they have a row for it."""
+    count, zero = len(log_weights), np.int16(0)
+    distances, lanes = np.empty(count, np.int16), np.empty(LANES)
+    for row in range(len(rows)):
+        own = scores[min(row, len(scores) - 1)]
+        for k in range(count):
+            distances[k] = 0
+        # The casts keep the vector lanes at 16 bits.
+        for j in range(len(penalties)):
+            place, penalty, centres = rows[row, j], penalties[j], places[j]
+            if place >= 0 and penalty:
+                for k in range(count):
+                    distances[k] += penalty if (centres[k] != place) & (centres[k] >= zero) else zero
+            elif place >= 0:
+                for k in range(count):
+                    gap = np.int16(max(centres[k], place) - min(centres[k], place))
+                    distances[k] += gap if centres[k] >= zero else zero
+        for k in range(count):
+            own[k] = log_weights[k] - rate * distances[k]
+        for j in range(len(penalties)):
+            if rows[row, j] < 0:
+                norms = log_norms[j]
+                for k in range(count):
+                    own[k] += norms[k]
+        for unit in range(len(starts) - 1):
+            totals[row, unit] = _log_sum(_pointer(own), starts[unit], starts[unit + 1], _pointer(lanes))
