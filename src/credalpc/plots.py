@@ -39,6 +39,15 @@ class _Display:
         ax.grid(axis="y", color="#e5e7eb")
         ax.set_axisbelow(True)
         self._draw(ax)
+        # Above the axes, since the curves may pass through any corner.
+        ax.legend(
+            frameon=False,
+            loc="lower left",
+            bbox_to_anchor=(0, 1),
+            ncols=2,
+            fontsize="small",
+            borderaxespad=0.2,
+        )
         return self
 
     def _draw(self, ax: "Axes") -> None:
@@ -114,7 +123,6 @@ class RobustnessCurveDisplay(_Display):
             ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(floor)))
         ax.set(xlabel="robustness threshold", ylim=(0, 1.02), xlim=(0, None))
         _percent(ax.yaxis)
-        ax.legend(frameon=False, loc="lower left")
 
 
 @dataclass
@@ -149,13 +157,12 @@ class RiskCoverageDisplay(_Display):
     def _draw(self, ax: "Axes") -> None:
         for (name, curve), style in zip(self.curves.items(), ((BLUE, "-"), (ORANGE, "--")), strict=False):
             kept, risk, _ = _thinned(curve)
-            label = f"ranked by {name} (area {self.areas[name]:.4f})"
+            label = f"by {name} (area {self.areas[name]:.4f})"
             ax.plot(np.append(0, kept), np.append(risk[0], risk), color=style[0], ls=style[1], label=label)
         ax.set(xlabel="share of rows answered, surest first", ylabel="error among them", xlim=(0, 1))
         ax.set_ylim(0, max(1.15 * ax.get_ylim()[1], 0.01))
         _percent(ax.xaxis)
         _percent(ax.yaxis)
-        ax.legend(frameon=False, loc="upper left")
 
 
 @dataclass
@@ -188,7 +195,6 @@ class RobustnessDistributionDisplay(_Display):
             )
         ax.set(xlabel="robustness", ylabel="share of the group", xscale="linear" if floor is None else "log")
         _percent(ax.yaxis)
-        ax.legend(frameon=False)
 
 
 @dataclass
@@ -227,4 +233,3 @@ class SetSizeDisplay(_Display):
         ax.set_ylim(0, 1.02)
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
         _percent(ax.yaxis)
-        ax.legend(frameon=False)

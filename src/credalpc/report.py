@@ -77,7 +77,8 @@ def _charts(result: Evaluation) -> str:
         _chart(
             "Risk and coverage",
             "The error when only the surest rows are answered. Lower is better. "
-            "Where the two curves agree, robustness ranks errors no better than plain probability.",
+            "Where the two curves agree, robustness ranks errors no better than plain probability. "
+            "All four charts include the rows deferred as novel, which can look very sure.",
             plots.RiskCoverageDisplay.from_predictions,
             correct,
             robustness,

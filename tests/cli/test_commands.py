@@ -248,5 +248,5 @@ def test_ending_early_is_quiet(files, tmp_path, ending):
             process.send_signal(signal.SIGINT)
         else:
             process.stdout.close()
-        assert process.wait(60) == (130 if ending == "interrupt" else 141)
+        assert process.wait(60) == (130 if ending == "interrupt" else 1)
         assert all(line.startswith(b"Compiling") for line in process.stderr)

@@ -77,6 +77,7 @@ VARIANTS = {
     "thousands points": text(changed("income", european), delimiter=";"),
     "thousands commas": text(changed("income", lambda value: f"{float(value):,}")),
     "currency": text(changed("income", lambda value: f"{value} €".replace("-", "\u2212"))),
+    "accountant's minus": CLEAN.replace("-310.75", "(310.75)"),
     "byte-order mark": "\ufeff" + CLEAN,
     "windows lines": CLEAN.replace("\n", "\r\n"),
     "old mac lines": CLEAN.replace("\n", "\r"),

@@ -21,10 +21,12 @@ from credalpc.cli.info import draw, info
 from credalpc.cli.predict import predict
 from credalpc.cli.query import query
 
-_INTERRUPTED, _PIPE_CLOSED = 130, 141
+_INTERRUPTED = 130
 
 app = typer.Typer(
     add_completion=False,
+    # Typer ends quietly on a closed pipe, provided that it sees the failing write.
+    result_callback=lambda *_, **__: sys.stdout.flush(),
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
@@ -52,11 +54,8 @@ def run(arguments: Sequence[str]) -> int:
     """Run one command line and return its exit status. A user's mistake is reported in one line."""
     try:
         status = app(list(arguments), prog_name="credalpc", standalone_mode=False)
-        sys.stdout.flush()
     except typer.TyperException as error:
         return _fail(f"{error.format_message()} (see --help)", 2)
-    except BrokenPipeError:
-        return _PIPE_CLOSED
     except OSError as error:
         return _fail(
             f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error)
@@ -97,8 +96,4 @@ def main() -> None:
     _bound_interrupts()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    status = run(sys.argv[1:])
-    if status == _PIPE_CLOSED:
-        # Python would complain again when it flushes on the way out.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    sys.exit(status)
+    sys.exit(run(sys.argv[1:]))

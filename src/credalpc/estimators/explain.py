@@ -35,6 +35,10 @@ def cell_text(value: Any) -> str:
     return f"{value:.6g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")
 
 
+def _percent(share: float) -> str:
+    return "under 1%" if 0 < share < 0.01 else "over 99%" if 0.99 < share < 1 else f"{share:.0%}"
+
+
 def _cells_text(cells: list[Cell]) -> str:
     return " and ".join(f"{cell.column} = {cell_text(cell.value)}" for cell in cells[:2])
 
@@ -57,6 +61,8 @@ class Explanation:
     settling : dict
         For an ambiguous row, each missing cell's column and the probability that learning that cell alone
         leaves one class in the set, highest first. It is estimated from the model's own draws of the cell.
+    costed : bool
+        Whether the classifier has costs, under which the prediction need not be the most probable class.
     """
 
     decision: Any
@@ -69,21 +75,23 @@ class Explanation:
     evidence: tuple[Cell, ...]
     unusual: tuple[Cell, ...]
     settling: dict[str, float]
+    costed: bool
 
     def __str__(self) -> str:
         return " ".join(filter(None, [self._verdict(), self._balance(), self._advice()]))
 
     def _verdict(self) -> str:
-        best = f"{self.prediction} ({self.probability:.0%})"
-        rival = "" if self.rival is None else f"{self.rival} ({self.rival_probability:.0%})"
+        best = f"{self.prediction} ({_percent(self.probability)})"
+        rival = "" if self.rival_probability is None else f"{self.rival} ({_percent(self.rival_probability)})"
+        costs = ", given what each error costs" * self.costed
         if self.reason == "novel":
             where = f", above all in {_cells_text(list(self.unusual))}" if self.unusual else ""
             return (
                 f"Deferred, because the row is unlike the training rows{where}. Otherwise it would be {best}."
             )
         if self.reason:
-            return f"Deferred, because {best} is too close to {rival} to call."
-        return f"Decided as {best}" + (f", ahead of {rival}." if rival else ".")
+            return f"Deferred, because {best} is too close to {rival} to call{costs}."
+        return f"Decided as {best}" + (f", ahead of {rival}{costs}." if rival else ".")
 
     def _balance(self) -> str:
         sides = (
@@ -174,6 +182,7 @@ class _Explainer:
             evidence=() if rival is None else self._evidence(row, best, rival),
             unusual=self._unusual(row) if verdict.reason == "novel" else (),
             settling=self._settling(row) if verdict.reason == "ambiguous" else {},
+            costed=bool(self._classifier.costs),
         )
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null"})
 
 _INVISIBLE = dict.fromkeys(map(ord, "\x00\u200b\ufeff"))
+_ACCOUNTANTS_MINUS = re.compile(r"^\((.+)\)$|^(.+[.,][0-9]+)-$")
 _DECORATION = re.compile(r"^([+-]?) ?[$€£¥] ?| ?[$€£¥]$")
 
 
@@ -35,7 +36,8 @@ def fold(text: str) -> str:
 
 def number(text: str, decimal: str = ".") -> float | None:
     """Read a number, which may have thousands marks and a currency or percent sign, or give None."""
-    text = _DECORATION.sub(r"\1", fold(text).replace("\u2212", "-"))
+    signed = _ACCOUNTANTS_MINUS.sub(r"-\1\2", fold(text).replace("\u2212", "-"))
+    text = _DECORATION.sub(r"\1", signed)
     digits = text.removesuffix("%").rstrip()
     if not _NUMBER[decimal].fullmatch(digits):
         return None
@@ -58,7 +60,7 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 
 class Names:
-    """Finds a name in a list: by its exact spelling, or else whatever its letter case."""
+    """Finds a name in a list: by its exact spelling, or else whatever its case, underscores or final period."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names
@@ -69,7 +71,8 @@ class Names:
 
     @staticmethod
     def _keys(name: str) -> Iterable[tuple[int, str]]:
-        return enumerate((name, tidy(name), fold(name)))
+        folded = fold(name)
+        return enumerate((name, tidy(name), folded, folded.replace("_", " ").rstrip(".")))
 
     def find(self, name: str) -> list[int]:
         """The positions of the best matches. More than one means that the name is ambiguous."""
