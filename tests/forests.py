@@ -42,7 +42,7 @@ def random_trees(seed, classes=3, trees=3, depth=3, exponent=0.5):
             cut = rng.integers(*box[j])
             nodes.append((j, cut, roots[-1] + len(pending)))
             for side in ((box[j][0], cut), (cut + 1, box[j][1])):
-                pending.append((left - 1, [*box[:j], side, *box[j + 1 :]]))  # noqa: B909
+                pending.append((left - 1, [*box[:j], side, *box[j + 1 :]]))
     splits = Splits(roots, *np.array(nodes).T, rng.integers(0, 30, len(nodes)))
     positions = [rng.permutation(4) for _ in range(trees)]
     if not classes:

@@ -1,14 +1,19 @@
 """The forest block gives the answers of the plain nodes that it stands for."""
 
+import itertools
+import pickle
+
 import numpy as np
 import pytest
-from forests import both, random_rows, random_trees
+from forests import SIZES, both, random_rows, random_trees
 from numpy.testing import assert_allclose, assert_array_equal
 
 import credalpc as cp
 from credalpc.data.rows import Rows
-from credalpc.model.leaves.forest import steps
+from credalpc.model.layout import Layout
+from credalpc.model.leaves.forest import general, steps
 from credalpc.queries.classes import ClassQueries
+from credalpc.queries.likelihood import log_likelihood
 
 SETS = [cp.Contamination(0.15), cp.Contamination(1), cp.ImpreciseDirichlet(2)]
 
@@ -56,3 +61,175 @@ def test_forks_that_find_no_room_are_listed_anew(monkeypatch):
     for room in (0, 100):
         monkeypatch.setattr(steps, "_TAPE", room)
         same(both(trees)[0].credal(SETS[0]).predict_bounds(X, "y"), expected, rtol=0)
+
+
+class Squeezed(cp.LocalSet):
+    """A user's set that does not hold the weights: they are first pulled towards equal ones."""
+
+    def minimize(self, values, weights):
+        return 0.6 * weights + 0.2 / values.shape[1] + 0.2 * np.eye(values.shape[1])[values.argmin(axis=1)]
+
+
+QUESTIONS = [
+    ({"x": cp.Moment(1)}, None, None),
+    ({"x": cp.Moment(1), "z": cp.Moment(1), "y": [1, -2, 0.5], "colour": [0, 1, -1, 2]}, None, None),
+    ({"y": [1, -2, 0.5]}, {"x": cp.Between(-0.2, 0.9), "colour": cp.Soft([1, 0, 2, 1]), "flag": 1}, None),
+    ({"colour": [0, 1, -1, 2]}, {"y": 1, "z": 0.3}, None),
+    ({"z": cp.Moment(2)}, {"y": cp.OneOf([0, 2]), "x": 4.0}, None),
+    ({"z": cp.Between(0, None)}, {"z": cp.Between(-1, 1), "x": 0.1}, {"x": cp.GaussianError(0.4)}),
+    ({"y": 0}, {"x": 0.1, "z": 3000.0}, {"x": cp.Window(1), "z": cp.Window(1)}),
+    ({"y": 2, "flag": 1}, {"z": -0.4}, None),
+]
+
+
+@pytest.mark.parametrize(("factors", "given", "soft"), QUESTIONS)
+@pytest.mark.parametrize("local_set", [SETS[0], SETS[2], cp.TotalVariation(0.1), Squeezed()])
+def test_expectations_and_their_witnesses(factors, given, soft, local_set):
+    block, plain = both(random_trees(5, trees=2, depth=2))
+    ask = {"given": given, "soft": soft}
+    assert block.expectation(factors, **ask) == pytest.approx(plain.expectation(factors, **ask), rel=1e-9)
+    credal = block.credal(local_set)
+    ours, theirs = credal.expectation(factors, **ask), plain.credal(local_set).expectation(factors, **ask)
+    assert ours.exact
+    if theirs.exact:
+        same(ours, theirs)
+    assert theirs.lower - 1e-9 <= ours.lower <= theirs.inner_lower + 1e-9
+    assert theirs.inner_upper - 1e-9 <= ours.upper <= theirs.upper + 1e-9
+    for end in ("lower", "upper"):
+        attained = credal.witness(factors, end=end, **ask).expectation(factors, **ask)
+        assert attained == pytest.approx(getattr(ours, end), rel=1e-9, abs=1e-11)
+
+
+def test_a_function_of_features_and_class_is_exact_where_plain_nodes_must_branch():
+    block, plain = (pc.credal(SETS[0]) for pc in both(random_trees(1, trees=1, depth=2)))
+    factors, given = QUESTIONS[-1][:2]
+    assert (expected := plain.expectation(factors, given, exact=True)).exact
+    same(block.expectation(factors, given), expected)
+
+
+@pytest.mark.parametrize("target", ["y", "colour"])
+@pytest.mark.parametrize("imprecision", ["dirichlet", cp.TotalVariation(0.5), Squeezed()])
+def test_any_target_under_soft_evidence_and_any_set(target, imprecision, monkeypatch):
+    monkeypatch.setattr(general, "_KEPT", 0 if target == "y" else 1000)
+    block, plain = both(random_trees(7, trees=2, depth=2))
+    X, soft = random_rows(4, 20), {"x": cp.Window(0.8), "flag": cp.Soft([[0.9, 0.1], [0.3, 0.7]])}
+    assert block.is_exact_for(target)
+    assert_allclose(block.predict_proba(X, target, soft), plain.predict_proba(X, target, soft), rtol=1e-10)
+    levels, exact = block.robustness(X, target, imprecision, leaves=True, soft=soft, return_exact=True)
+    assert exact.all()
+    assert_allclose(levels, plain.robustness(X, target, imprecision, soft=soft), rtol=3e-4)
+
+
+def test_the_precise_member_lies_in_sets_that_do_not_hold_the_weights():
+    block, plain = (pc.credal(Squeezed()).precise() for pc in both(random_trees(2)))
+    assert_allclose(block.log_likelihood(random_rows(0)), plain.log_likelihood(random_rows(0)), atol=1e-12)
+
+
+def test_a_set_of_the_wrong_size_is_refused_by_name():
+    with pytest.raises(cp.CircuitError, match=r"Trees.*stated for 2 weights, but there are 3"):
+        both(random_trees(2, trees=2))[0].credal(cp.Intervals([0.2, 0.2], [0.8, 0.8]))
+
+
+def test_a_counterexample_overturns_the_prediction():
+    block = both(random_trees(4))[0]
+    for row in random_rows(5, 9)[:, np.newaxis]:
+        found = block.counterexample(row, "y")
+        assert found.epsilon == pytest.approx(block.robustness(row, "y")[0], rel=1e-3)
+        shares = found.circuit.predict_proba(row, "y")[0]
+        assert shares[found.prediction] - 1e-9 <= shares[found.rival] < shares[found.prediction] + 1e-2
+
+
+def test_a_forest_shared_under_a_signed_factor_branches_to_the_truth():
+    def around(units, weights):
+        forest = cp.Sum(units, weights)
+        return cp.Sum([cp.Product([forest, cp.Indicator("s", side)]) for side in (0, 1)], [0.4, 0.6])
+
+    block, plain = (pc.credal(SETS[0]) for pc in both(random_trees(6, trees=2, depth=1), around))
+    for factors, given in [({"s": [1, -1], "y": 1}, None), ({"s": [1, -1], "flag": 1}, {"x": 0.2})]:
+        ours, theirs = (
+            block.expectation(factors, given, exact=True),
+            plain.expectation(factors, given, exact=True),
+        )
+        assert ours.lower <= theirs.inner_lower + 1e-9 and ours.upper >= theirs.inner_upper - 1e-9
+        assert theirs.lower - 1e-9 <= ours.inner_lower and ours.inner_upper <= theirs.upper + 1e-9
+        assert ours.exact or given
+
+
+@pytest.mark.parametrize(
+    ("given", "soft"),
+    [
+        (None, None),
+        ({"y": 1, "z": 0.3}, None),
+        ({"x": 0.5, "z": cp.Between(1, 2)}, {"x": cp.GaussianError(1)}),
+    ],
+)
+def test_samples_follow_the_distribution(given, soft):
+    block, count = both(random_trees(8))[0], 6000
+    x, colour, z, flag, y = block.sample(count, given, 0, soft).T
+    events = [
+        ({"x": cp.Between(None, -1.8)}, x <= -1.8),
+        ({"x": cp.Between(0.2, None), "y": 1}, (x >= 0.2) & (y == 1)),
+        ({"colour": 2, "flag": 0}, (colour == 2) & (flag == 0)),
+        ({"colour": 0, "z": cp.Between(0.1, 1.7)}, (colour == 0) & (z >= 0.1) & (z <= 1.7)),
+    ]
+    for event, hits in events:
+        expected = block.probability(event, given, soft)
+        assert abs(hits.mean() - expected) <= 4 * np.sqrt(expected * (1 - expected) / count) + 1e-12
+
+
+@pytest.mark.parametrize("classes", [0, 3])
+def test_one_tree_gives_the_exact_mode(classes):
+    block, X = both(random_trees(9, classes, trees=1, depth=4))[0], random_rows(6, 12, classes, missing=0.6)
+    numbers = [np.nextafter(np.linspace(-1.5, 1.5, size), side) for size in (5, 4) for side in (-9, 9)]
+    axes = [np.hstack(numbers[:2]), range(4), np.hstack(numbers[2:]), range(2), range(3)][: X.shape[1]]
+    grid = np.array(np.meshgrid(*axes)).reshape(X.shape[1], -1).T
+    best = [block.log_likelihood(np.where(np.isnan(row), grid, row)).max() for row in X]
+    found = block.most_probable(X)
+    assert found.exact.all()
+    assert_allclose(found.log_probability, best, rtol=1e-10)
+
+
+def test_the_mode_of_several_trees_is_that_of_their_expansion():
+    block, plain = both(random_trees(10))
+    X = random_rows(7, 12, missing=0.6)
+    assert_allclose(block.most_probable(X).log_probability, plain.most_probable(X).log_probability)
+
+
+@pytest.mark.parametrize("classes", [0, 3])
+def test_counts_are_those_of_the_expansion(classes):
+    block, plain = both(random_trees(11, classes))
+    assert block.stats() == {**plain.stats(), "parameters": plain.stats()["parameters"] + sum(SIZES)}
+
+
+def test_a_far_value_leaves_the_class_probabilities_alone():
+    block = both(random_trees(12))[0]
+    X = np.array([[far, 1, 0.2, 0, np.nan] for far in (5.0, 1e12, 1e300)])
+    for soft in (None, {"z": cp.Window(1)}):
+        shares = block.predict_proba(X, "y", soft)
+        assert_allclose(shares, shares[[0, 0, 0]], rtol=1e-12)
+
+
+def test_saving_and_pickling_change_nothing(tmp_path):
+    block, X = both(random_trees(13))[0], random_rows(8)
+    expected = block.robustness(X, "y", "dirichlet")
+    block.save(tmp_path / "forest")
+    for copy in (cp.load(tmp_path / "forest"), pickle.loads(pickle.dumps(block)), cp.Circuit(block.root())):
+        assert_array_equal(copy.robustness(X, "y", "dirichlet"), expected)
+
+
+def test_damaged_arrays_are_refused_or_still_a_distribution():
+    layout, X = both(random_trees(14, depth=2))[0].layout, Rows.of(random_rows(9, 8))
+    damages = {"structure": [-2, -1, 0, 1, 3, 7, 2**31 - 1], "parameters": [np.nan, -1.0, 0.0, np.inf]}
+    refused = 0
+    for name, values in damages.items():
+        for index, value in itertools.product(range(len(layout.arrays()[name])), values):
+            arrays = {key: array.copy() for key, array in layout.arrays().items()}
+            arrays[name][index] = value
+            try:
+                damaged = Layout.restore(layout.variables, layout.header(), arrays)
+            except cp.CircuitError:
+                refused += 1
+                continue
+            logs = log_likelihood(damaged, X)
+            assert logs[0] == pytest.approx(0, abs=1e-9) and not np.isnan(logs).any()
+    assert refused > 500

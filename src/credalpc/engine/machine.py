@@ -118,6 +118,12 @@ class Machine:
         for part, values in enumerate(number):
             self.slots[slots, part] = values.T
 
+    def inputs(self) -> Floats:
+        """The inputs last set and their companions, as ``(live lanes, 2, inputs)``."""
+        frame = self.frame
+        slots = self.slots[np.add.outer([0, frame.companion], np.arange(frame.inputs))][..., : frame.live]
+        return np.asarray(slots[:, :, 0] * np.exp2(slots[:, :, 1].clip(max=1023))).transpose(2, 0, 1)
+
     def answer(self, step: int) -> None:
         """Do what a kernel has called back for. After a failure, do nothing until it returns."""
         frame = self.frame
@@ -127,9 +133,12 @@ class Machine:
             record = self._steps[(step - address_of(self._steps)) // self._steps.itemsize]
             if frame.request < 0:
                 slots, fill = self._callbacks[record["option"]]
-                number = fill(self._query, frame.tile.T[: frame.live], frame.level[: frame.live])
-                lanes = np.minimum(np.arange(LANES), len(number[0]) - 1)
-                self._write(slots, (number[0][lanes], number[1][lanes]))
+                inputs = [self.inputs()] if record["carries"] else []
+                number = fill(self._query, frame.tile.T[: frame.live], frame.level[: frame.live], *inputs)
+                lanes, width = np.minimum(np.arange(LANES), len(number[0]) - 1), slots.stop - slots.start
+                for part in range(1 + len(inputs)):
+                    start, own = slots.start + part * frame.companion, np.s_[lanes, part * width : (part + 1) * width]
+                    self._write(slice(start, start + width), (number[0][own], number[1][own]))
             else:
                 count = record["count"]
                 frame.scratch[count : 2 * count] = self._foreign(

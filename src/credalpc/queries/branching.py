@@ -21,7 +21,9 @@ from credalpc.engine.machine import Machine
 from credalpc.errors import DataError
 from credalpc.model.freeze import freeze
 from credalpc.model.layout import Layout
+from credalpc.model.leaves.nested import Nested
 from credalpc.queries.leafsteps import Mode
+from credalpc.queries.nested import NestedBlock
 from credalpc.queries.objectives import Objective
 from credalpc.queries.plan import plan_for
 from credalpc.queries.query import Query
@@ -43,6 +45,7 @@ class Attempt(NamedTuple):
     conflicts: list[int]
     choices: Floats
     level: float
+    inputs: Floats  # those for which the choices were made
 
 
 class Minimum(NamedTuple):
@@ -117,8 +120,9 @@ class Branching:
         for unit, vector in pins.items():
             frame.choices[frame.choice_start[unit] :][: len(vector)] = vector
         conflicts = np.flatnonzero(frame.conflicts)[::-1].tolist()
+        inputs = self._machine.inputs()[0, 0]
         return Attempt(
-            float(values[0, 0]), bool(attained[0, 0]), pins, conflicts, frame.choices.copy(), level
+            float(values[0, 0]), bool(attained[0, 0]), pins, conflicts, frame.choices.copy(), level, inputs
         )
 
     def _choice(self, attempt: Attempt, unit: int) -> Floats:
@@ -192,6 +196,11 @@ class Branching:
                 weights = layout.weights(block)
                 moved = (1 - epsilon.T) * weights + epsilon.T * vectors
                 node.parameters = np.where(np.isnan(vectors), weights, moved).ravel()
+            elif isinstance(node, Nested):
+                sides = np.nan_to_num(vectors[:, :1] - vectors[:, 1:]).sum(axis=1)
+                nodes[block] = NestedBlock(table, block).attaining(
+                    self._query, self._row.matrix(), member.level, member.inputs, sides
+                )
             elif size and (ends := np.nan_to_num(vectors[:, 0] - vectors[:, 1]).astype(np.int64)).any():
                 row, terms = self._query.at_leaf(layout, layout.children[block], 0, self._row.matrix())
                 nodes[block] = layout.leaf(block).attaining(row, terms, epsilon, ends)

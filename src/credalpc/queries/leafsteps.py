@@ -17,8 +17,10 @@ from credalpc.errors import CircuitError
 from credalpc.model.layout import LEAF, SUM, Layout, Stack
 from credalpc.model.leaves.base import LeafBounds, Site
 from credalpc.model.leaves.categorical import Categorical
+from credalpc.model.leaves.nested import Nested
 from credalpc.model.sets import ImpreciseDirichlet
 from credalpc.queries import steps
+from credalpc.queries.nested import NestedBlock
 from credalpc.queries.query import Channel, Query, Shape
 from credalpc.queries.settable import SetTable
 
@@ -141,6 +143,8 @@ class LeafSteps:
             value = self.densities([block])[0]
         elif emitted := self._emitted(block, channel, carried=False):
             value = emitted
+        elif issubclass(family, Nested) and not self._mode.largest:
+            value = NestedBlock(table, block).value(self._builder, channel)
         else:
             stack, offset = self._places[block]
             lower, upper = (
@@ -164,6 +168,8 @@ class LeafSteps:
             return steps.add_end(builder, self._table, block, builder.inputs, LOWER)
         if emitted := self._emitted(block, None, carried=True):
             return emitted.lower
+        if issubclass(self._layout.family(block), Nested):
+            return NestedBlock(self._table, block).carried(builder)
         return steps.combine_channels(
             builder, [self.value(block, channel) for channel in range(len(builder.inputs))]
         )

@@ -13,6 +13,7 @@ from credalpc.engine.machine import SetArrays
 from credalpc.errors import CircuitError
 from credalpc.model.layout import LEAF, MIX, SUM, Layout
 from credalpc.model.leaves.categorical import Categorical
+from credalpc.model.leaves.nested import Nested
 from credalpc.model.sets import Contamination, ImpreciseDirichlet, LocalSet, check_level, is_built_in
 
 Imprecision = str | LocalSet
@@ -31,6 +32,13 @@ def _eligible(layout: Layout, block: int, leaves: bool) -> bool:
     if layout.kind_list[block] < LEAF:
         return layout.kind_list[block] in (SUM, MIX)
     return layout.family(block).imprecise_with in ("sums", "leaves" if leaves else "sums")
+
+
+def inner_members(local_set: LocalSet, weights: Floats) -> Floats:
+    """`LocalSet.member` for many rows of weights at once."""
+    directions = np.vstack([np.eye(weights.shape[1]), -np.eye(weights.shape[1])])
+    total = sum(local_set.minimizers(np.tile(values, (len(weights), 1)), weights) for values in directions)
+    return np.asarray(total / len(directions))
 
 
 class SetTable:
@@ -53,7 +61,7 @@ class SetTable:
     def __init__(
         self, layout: Layout, sets: Mapping[int, LocalSet], dialled: bool, leaves: bool = False
     ) -> None:
-        self.layout = self._original = layout
+        self.layout = self.original = layout
         self.dialled, self.leaves = dialled, leaves
         self.sets: dict[int, LocalSet] = {}
         self.general: set[int] = set()
@@ -113,6 +121,11 @@ class SetTable:
             self.general.add(block)
             if weighted:
                 self._encode(block, local_set)
+            elif isinstance(leaf := layout.leaf(block), Nested):
+                for size in leaf.sum_sizes():
+                    local_set.check(size)
+                if not (self.dialled or local_set.centred):
+                    self._members[block] = leaf.reweighted(lambda rows: inner_members(local_set, rows))
         self.sets[block] = local_set
 
     def _encode(self, block: int, local_set: LocalSet) -> None:
@@ -124,11 +137,11 @@ class SetTable:
             self._start[unit] = len(self._data)
             self._data += data.tolist()
         if not (self.dialled or local_set.centred):
-            self._members[block] = np.array([local_set.member(len(weights), weights) for weights in rows])
+            self._members[block] = inner_members(local_set, rows)
 
     def _set_and_weights(self, unit: int) -> tuple[LocalSet, Floats]:
-        block = self._original.block_of(unit)
-        return self.sets[block], self._original.weights(block)[unit - self._original.unit_start[block]]
+        block = self.original.block_of(unit)
+        return self.sets[block], self.original.weights(block)[unit - self.original.unit_start[block]]
 
     def _foreign(self, unit: int, values: Floats) -> Floats:
         return self.minimizers(*self._set_and_weights(unit), values)

@@ -1,12 +1,13 @@
 """What the shape of a circuit says about a query before any row is seen."""
 
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from credalpc.model.layout import LEAF, MIX, OUTER, PRODUCT, SUM, Layout
 from credalpc.model.leaves.categorical import Categorical, Indicator
+from credalpc.model.leaves.nested import Nested
 from credalpc.queries.query import Shape
 from credalpc.queries.settable import SetTable, has_weights
 
@@ -105,7 +106,9 @@ def statistics(layout: Layout) -> dict[str, int]:
     counts = dict.fromkeys(("variables", "nodes", "sums", "products", "leaves", "edges", "parameters"), 0)
     for block, kind in enumerate(layout.kind_list):
         width, size = layout.width_list[block], layout.own_parameters(block).size
-        if kind >= LEAF:
+        if kind >= LEAF and issubclass(layout.family(block), Nested):
+            own = cast(Nested, layout.leaf(block)).plain_counts()
+        elif kind >= LEAF:
             own = {"leaves": width, "parameters": 0 if layout.family(block) is Indicator else size}
         elif kind in (SUM, MIX):
             own = {"sums": width, "edges": size, "parameters": size}
@@ -126,6 +129,7 @@ def is_exact_for(table: SetTable, variable: int) -> bool:
             layout.kind_list[block] >= LEAF
             and len(layout.children[block]) > 1
             and variable in layout.children[block]
+            and not issubclass(layout.family(block), Nested)
         ):
             return False
     return always_exact(table, Shape(0, 0, 1 << variable, 0, variable))

@@ -1,13 +1,15 @@
 """The normal distribution over several variables. Its imprecise form lets the mean move within a ball."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from credalpc.arrays import Floats
+from credalpc.arrays import Floats, Ints
 from credalpc.data.variables import Variable
 from credalpc.engine.frame import LEVEL, LOWER, ROWS, UPPER, Frame, Step, shares, write
 from credalpc.engine.kernel import Kernel, inline
@@ -15,11 +17,15 @@ from credalpc.engine.program import Slots, Value
 from credalpc.engine.simd import LANES, Vector, any_lane, fma, load, maximum, minimum, splat, store, where
 from credalpc.engine.structs import Reals
 from credalpc.engine.wide import exp, log, normalized
-from credalpc.errors import CircuitError
-from credalpc.model.leaves.base import Leaf, Site
+from credalpc.errors import CircuitError, IntractableError
+from credalpc.model.factors import Term
+from credalpc.model.leaves.base import Leaf, LeafBounds, Site, Terms
+from credalpc.model.leaves.conditioning import LOG_TAU, Reading, is_power, product_expectation, times
+from credalpc.model.leaves.normal import normal_sample
 from credalpc.model.nodes import numbers
 
-_LOG_TAU = math.log(2 * math.pi)
+# The most matrix entries that array code works on at once, and the most moments behind one product of powers.
+_ENTRIES, _MOST_MOMENTS = 1 << 21, 20_000
 # The least share of its variance that a variable keeps once the earlier ones are known.
 _LEAST_PIVOT = 1e-14
 # Standardised values are cut off here, so that no square overflows into a NaN.
@@ -109,6 +115,37 @@ def _density(frame: Frame, step: Step) -> None:
         write(frame, step.out + k, exp(fma(-0.5, square, peak)))
 
 
+class _Given(NamedTuple):
+    """Some rows, each under some units, in standard units."""
+
+    part: slice
+    mean: Floats
+    std: Floats
+    reading: Reading
+    values: Floats  # 0 where nothing was read
+    terms: dict[int, Term]  # what is left of them besides their noisy readings
+
+    @property
+    def covariance(self) -> Floats:
+        return self.reading.covariance * self.std[..., np.newaxis] * self.std[..., np.newaxis, :]
+
+    def expectation(self, shift: Floats) -> tuple[Floats, Floats]:
+        """The value and the log-scale, once the mean has moved."""
+        reading, values = self.reading, self.values - shift
+        log_density = reading.log_density(values) - (np.log(self.std) * reading.seen).sum(axis=-1)
+        if not self.terms:
+            return np.ones(log_density.shape), log_density
+        mean = self.mean + self.std * (shift + reading.mean(values))
+        value, log_scale = product_expectation(mean, self.covariance, self.terms)
+        return value, log_scale + log_density
+
+
+def _rows_of(term: Term, part: slice) -> Term:
+    """A term without its noisy reading, for some of the rows."""
+    low, high = (end[part] if np.ndim(end) else end for end in (term.low, term.high))
+    return replace(term, low=low, high=high, centre=None)
+
+
 class MultivariateGaussian(Leaf):
     """A normal distribution with a full covariance. Missing cells are marginalised exactly.
 
@@ -180,7 +217,7 @@ class MultivariateGaussian(Leaf):
         std, correlation, factor = self._standard
         below = np.tril_indices(len(self.variables))
         determinant = 2 * np.log(np.einsum("kii->ki", factor)).sum(axis=1, keepdims=True)
-        parts = [1 / std, -np.log(std) - _LOG_TAU / 2, determinant]
+        parts = [1 / std, -np.log(std) - LOG_TAU / 2, determinant]
         parts += [matrices[:, below[0], below[1]] for matrices in (np.linalg.inv(factor), correlation)]
         return np.hstack([self.mean, np.repeat(np.hstack(parts), self.width // len(std), axis=0)])
 
@@ -215,3 +252,92 @@ class MultivariateGaussian(Leaf):
 
         lower = emit_end(LOWER)
         return builder.value(lower, lower if site.unit < 0 else emit_end(UPPER))
+
+    def _names(self, terms: Terms) -> str:
+        return ", ".join(repr(self.variables[column].name) for column in terms)
+
+    def _given(self, units: Ints, rows: Floats, terms: Terms) -> Iterator[_Given]:
+        """The rows in pieces of bounded size. ``units`` is ``(rows, 1)``, or ``(1, width)`` for all."""
+        if len(limited := {column: term for column, term in terms.items() if not is_power(term)}) > 1:
+            raise IntractableError(
+                f"{self!r} can take an interval or a function on one of its variables at a time, not on "
+                f"{self._names(limited)}; GaussianError and Moment work on any number"
+            )
+        if math.prod(term.power + 1 for term in terms.values()) > _MOST_MOMENTS:
+            raise IntractableError(f"{self!r} cannot take so many powers at once: {self._names(terms)}")
+        cells, noise = rows.copy(), np.zeros(rows.shape[1])
+        for column, term in terms.items():
+            if term.centre is not None:
+                cells[:, column : column + 1], noise[column] = term.centre, term.spread**2
+        terms = {column: term for column, term in terms.items() if term.power or column in limited}
+        step = max(1, _ENTRIES // (units.shape[1] * rows.shape[1] ** 2))
+        for part in (slice(start, start + step) for start in range(0, len(rows), step)):
+            own, seen = units[part] if len(units) > 1 else units, ~np.isnan(cells[part, np.newaxis])
+            std, correlation, _ = (array[own % len(array)] for array in self._standard)
+            values = np.where(seen, (cells[part, np.newaxis] - self.mean[own]) / std, 0.0).clip(
+                -_FARTHEST, _FARTHEST
+            )
+            # Rows that miss the same cells share their factorisations.
+            reading = Reading(correlation, seen[:1] if (seen == seen[:1]).all() else seen, noise / std**2)
+            yield _Given(
+                part, self.mean[own], std, reading, values, {c: _rows_of(t, part) for c, t in terms.items()}
+            )
+
+    def _shift(self, given: _Given, radius: Floats, end: int) -> Floats:
+        """The move of the mean, in standard units, that takes the expectation to one end."""
+        if not radius.any():
+            return np.zeros(given.values.shape)
+        if not given.terms:
+            return given.reading.worst_shift(given.values, radius, end)
+        (column, term), *others = given.terms.items()
+        if others or (given.reading.noise * given.reading.seen).any():
+            raise IntractableError(
+                f"with leaves=True, {self!r} can bound a function of one variable given exact values of others, "
+                f"but not of {self._names(given.terms)} together or beside GaussianError"
+            )
+        origin, unit = given.mean[..., column], given.std[..., column]
+        return given.reading.worst_shift_for(given.values, radius, end, column, term, origin, unit)
+
+    def expectation(self, rows: Floats, terms: Terms, epsilon: Floats) -> LeafBounds:
+        ends = np.empty((2, 2, len(rows), self.width))
+        for given in self._given(np.arange(self.width)[np.newaxis], rows, terms):
+            radius = epsilon[given.part]
+            ends[:, :, given.part] = given.expectation(self._shift(given, radius, LOWER))
+            if radius.any():
+                ends[1, :, given.part] = given.expectation(self._shift(given, radius, UPPER))
+        return LeafBounds(ends[0, 0], ends[1, 0], ends[0, 1], ends[1, 1])
+
+    def attaining(self, row: Floats, terms: Terms, epsilon: Floats, ends: Ints) -> "MultivariateGaussian":
+        (given,) = self._given(np.arange(self.width)[np.newaxis], row, terms)
+        shift = sum(self._shift(given, epsilon, end) * (ends == end)[:, np.newaxis] for end in (LOWER, UPPER))
+        return MultivariateGaussian(
+            self.variables, (given.mean + given.std * shift)[0], self.covariance, name=self.name
+        )
+
+    def sample(self, units: Ints, rows: Floats, terms: Terms, rng: np.random.Generator) -> Floats:
+        result, factors = np.empty(rows.shape), self._standard[2]
+        for given in self._given(units[:, np.newaxis], rows, terms):
+            # A draw from the prior, corrected by how far its own readings fall from the real ones.
+            reading, (first, second) = given.reading, rng.standard_normal((2, *given.values.shape))
+            drawn = times(factors[units[given.part, np.newaxis] % len(factors)], first)
+            drawn += reading.mean(given.values - drawn - np.sqrt(reading.noise) * second)
+            drawn = given.mean + given.std * drawn
+            for column, term in given.terms.items():
+                mean, spread = (
+                    given.mean + given.std * reading.mean(given.values),
+                    given.covariance[..., column],
+                )
+                inside = normal_sample(mean[..., column], np.sqrt(spread[..., column]), term, rng)
+                drawn += spread * ((inside - drawn[..., column]) / spread[..., column])[..., np.newaxis]
+                drawn[..., column] = inside
+            result[given.part] = drawn[:, 0]
+        return np.where(np.isnan(rows), result, rows)
+
+    def mode(self, units: Ints, rows: Floats) -> tuple[Floats, Floats]:
+        result, logs = np.empty(rows.shape), np.empty(len(rows))
+        std, _, factors = self._standard
+        peaks = -(np.log(std * np.einsum("kii->ki", factors)) + LOG_TAU / 2).sum(axis=1)
+        for given in self._given(units[:, np.newaxis], rows, {}):
+            result[given.part] = (given.mean + given.std * given.reading.mean(given.values))[:, 0]
+            logs[given.part] = -(times(given.reading.whitening, given.values) ** 2).sum(axis=(1, 2)) / 2
+        return np.where(np.isnan(rows), result, rows), logs + peaks[units % len(peaks)]

@@ -7,7 +7,7 @@ from credalpc.data.variables import Variable
 from credalpc.model.leaves.base import Leaf, LeafBounds, Terms, draw
 from credalpc.model.leaves.binned import Bins
 from credalpc.model.leaves.categorical import Indicator
-from credalpc.model.leaves.forest.nodes import FEATURE
+from credalpc.model.leaves.forest.nodes import CHILD, FEATURE
 from credalpc.model.leaves.forest.steps import Weighted
 from credalpc.model.nodes import Node, Product, Sum
 
@@ -50,20 +50,16 @@ def expand(forest: Weighted, target: Variable | None) -> list[Node]:
     cells = np.flatnonzero(partition.nodes[:, FEATURE] < 0)
     indicators = [] if target is None else [Indicator(target, value) for value in target.categories]
     orders = [partition.order(column) for column in range(len(bins.variables))]
-    marginals: dict[tuple[int, bytes], Node] = {}
     built: dict[int, Node] = {}
-
-    def marginal(column: int, inside: Bools) -> Node:
-        if (key := (column, inside.tobytes())) not in marginals:
-            marginals[key] = CutMarginal(bins, column, inside)
-        return marginals[key]
 
     for cell, first, last in zip(cells.tolist(), *partition.boxes(cells), strict=True):
         tree = np.searchsorted(partition.starts, cell, "right") - 1
         places = [order[tree % len(order)] for order in orders]
-        parts = [marginal(j, (first[j] <= own) & (own <= last[j])) for j, own in enumerate(places)]
+        parts: list[Node] = [
+            CutMarginal(bins, j, (first[j] <= own) & (own <= last[j])) for j, own in enumerate(places)
+        ]
         if indicators:
-            parts.append(Sum(indicators, forest.classes[partition.nodes[cell, 2]], forest.count[cell]))
+            parts.append(Sum(indicators, forest.classes[partition.nodes[cell, CHILD]], forest.count[cell]))
         built[cell] = Product(parts)
     for node, (feature, _, left) in reversed(list(enumerate(partition.nodes.tolist()))):
         if feature >= 0:

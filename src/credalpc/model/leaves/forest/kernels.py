@@ -19,11 +19,10 @@ from credalpc.engine.kernel import Kernel, inline
 from credalpc.engine.simd import LANES, Vector, fma, load, maximum, minimum, splat, store, where
 from credalpc.engine.structs import Integers, Reals, Record, SmallIntegers
 from credalpc.engine.wide import exp, normalized, plain
+from credalpc.model.leaves.nested import FARTHEST
 
 # Added to the code of a category whose position is looked up in each tree.
 _SHUFFLED: Final = 1 << 30
-# Past this log-density, a wide number's exponent has no room for the small shifts that tell classes apart.
-_FARTHEST = -1e14
 # The vectors kept for each tree. One per class follows, with the probabilities in each lane's cell.
 _COUNT, _INVERSE, _LOW, _HIGH, _FORK, _FORK_COMPANION = (index * LANES for index in range(6))
 TREE_VECTORS: Final = 6
@@ -119,7 +118,7 @@ def locate(frame: Frame, step: Step) -> None:
             codes[feature * LANES + lane] = code + shift if value == value else -1
     density = load(logs)
     if frame.inputs:
-        density = where(density > -math.inf, maximum(density, _FARTHEST), density)
+        density = where(density > -math.inf, maximum(density, FARTHEST), density)
     mantissa, exponent = exp(density)
     store(logs, mantissa)
     store(logs + LANES, exponent)

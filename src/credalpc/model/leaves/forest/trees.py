@@ -1,20 +1,24 @@
 """The forest block: a generative tree for each unit."""
 
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from credalpc.arrays import Floats
+from credalpc.arrays import Floats, Ints
 from credalpc.data.variables import Variable
 from credalpc.engine.program import Value
 from credalpc.errors import CircuitError
-from credalpc.model.leaves.base import Leaf, Site
+from credalpc.model.leaves.base import Site, Terms
 from credalpc.model.leaves.binned import Bins
+from credalpc.model.leaves.forest import completion
 from credalpc.model.leaves.forest.expansion import expand
+from credalpc.model.leaves.forest.general import ForestQuestion
 from credalpc.model.leaves.forest.nodes import CHILD, FEATURE, Partition, shuffled_sizes
 from credalpc.model.leaves.forest.steps import Weighted
+from credalpc.model.leaves.nested import Choose, Nested
 from credalpc.model.nodes import Node
 from credalpc.model.sets import TOLERANCE, are_weights
 
@@ -45,7 +49,7 @@ class Splits(NamedTuple):
     count: ArrayLike
 
 
-class Trees(Leaf):
+class Trees(Nested):
     """Decision trees as distributions over their features and class, one for each unit.
 
     A split is a sum of its two branches. A cell is the product of a sum over the class's indicators and of
@@ -68,8 +72,6 @@ class Trees(Leaf):
     weight : (nodes,) array, optional
         The weight of each split's left branch, in place of that rule.
     """
-
-    imprecise_with = "sums"
 
     def __init__(
         self,
@@ -166,3 +168,50 @@ class Trees(Leaf):
 
     def emit(self, site: Site) -> Value:
         return self.arrays.emit(site)
+
+    def ask(self, rows: Floats, terms: Terms, channels: Sequence[Terms]) -> ForestQuestion:
+        return ForestQuestion(self.arrays, rows, terms, channels)
+
+    def attaining_inputs(
+        self, row: Floats, terms: Terms, channels: Sequence[Terms], inputs: Floats, choose: Choose, base: Self
+    ) -> Self:
+        splits, branches, cells, classes = self.ask(row, terms, channels).member(inputs, choose)
+        moved = self.restore(
+            self.variables, self.width, np.append(base.parameters, classes), base.structure.copy()
+        )
+        nodes = moved.arrays.partition.nodes
+        moved.arrays.weight[nodes[splits, CHILD, np.newaxis] + np.arange(2)] = branches
+        # Cells may share a row of probabilities, so each one that moves gets its own.
+        nodes[cells, CHILD] = len(base.arrays.classes) + np.arange(len(cells))
+        moved.name = self.name
+        return moved
+
+    def sum_sizes(self) -> set[int]:
+        return {2 if len(self.arrays.weight) > self.width else 1, self.arrays.classes.shape[1]} - {1}
+
+    def reweighted(self, change: Callable[[Floats], Floats]) -> Floats:
+        copy = self.restore(self.variables, self.width, self.parameters.copy(), self.structure)
+        arrays, nodes = copy.arrays, copy.arrays.partition.nodes
+        if len(children := nodes[nodes[:, FEATURE] >= 0, CHILD, np.newaxis] + np.arange(2)):
+            arrays.weight[children] = change(arrays.weight[children])
+        if arrays.classes.shape[1] > 1:
+            arrays.classes[:] = change(arrays.classes)
+        return copy.parameters
+
+    def plain_counts(self) -> dict[str, int]:
+        bins, splits = self.arrays.partition.bins, (len(self.arrays.weight) - self.width) // 2
+        cells, classes = splits + self.width, 0 if self.keyed is None else self.arrays.classes.shape[1]
+        weights = 2 * splits + classes * cells
+        return {
+            "sums": splits + cells * (classes > 0),
+            "products": cells,
+            "leaves": cells * len(bins.variables) + classes,
+            "edges": weights + cells * len(self.variables),
+            "parameters": weights + len(bins.masses),
+        }
+
+    def sample(self, units: Ints, rows: Floats, terms: Terms, rng: np.random.Generator) -> Floats:
+        return completion.sample(self.arrays, units, rows, terms, rng)
+
+    def mode(self, units: Ints, rows: Floats) -> tuple[Floats, Floats]:
+        return completion.mode(self.arrays, units, rows)
