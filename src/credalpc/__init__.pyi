@@ -23,12 +23,19 @@ from .evaluation import cross_evaluate as cross_evaluate
 from .evaluation import evaluate as evaluate
 from .formats.spflow import read_spflow as read_spflow
 from .learn.blend import Blend as Blend
+from .learn.chowliu import ChowLiu as ChowLiu
 from .learn.forest import Forest as Forest
 from .learn.kernels import KernelForest as KernelForest
 from .learn.learnspn import LearnSPN as LearnSPN
 from .learn.mixture import GaussianMixture as GaussianMixture
 from .learn.naive import NaiveBayes as NaiveBayes
 from .learn.perclass import PerClass as PerClass
+from .learn.regions.hclt import HCLT as HCLT
+from .learn.regions.images import ConvSPN as ConvSPN
+from .learn.regions.images import PoonDomingos as PoonDomingos
+from .learn.regions.images import QuadGraph as QuadGraph
+from .learn.regions.images import QuadTree as QuadTree
+from .learn.regions.ratspn import RatSPN as RatSPN
 from .loading import load as load
 from .model.factors import Between as Between
 from .model.factors import GaussianError as GaussianError
@@ -38,6 +45,7 @@ from .model.factors import Soft as Soft
 from .model.factors import Window as Window
 from .model.leaves.base import Leaf as Leaf
 from .model.leaves.base import LeafBounds as LeafBounds
+from .model.leaves.binomial import Binomial as Binomial
 from .model.leaves.categorical import Categorical as Categorical
 from .model.leaves.categorical import Indicator as Indicator
 from .model.leaves.gaussian import Gaussian as Gaussian
@@ -56,3 +64,4 @@ from .model.sets import LocalSet as LocalSet
 from .model.sets import TotalVariation as TotalVariation
 from .model.sets import Vertices as Vertices
 from .queries.bounds import Bounds as Bounds
+from .train.adam import Adam as Adam

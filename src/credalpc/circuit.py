@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -28,6 +28,9 @@ from credalpc.queries.likelihood import log_likelihood, log_likelihood_bounds
 from credalpc.queries.query import position, soft_query
 from credalpc.queries.settable import Imprecision, SetTable, dial_table, stated_table
 from credalpc.queries.structure import is_exact_for, statistics
+
+if TYPE_CHECKING:
+    from credalpc.deep.module import CircuitModule, Differentiable
 
 SoftEvidence = Mapping[str, Any] | None
 Budget = bool | int
@@ -123,6 +126,11 @@ class _Frozen:
 
         return draw(self.layout, ax)
 
+    def _device_rows(self, X: Any, soft: SoftEvidence) -> Rows:
+        if soft:
+            raise DataError("soft evidence is not available on a torch device; leave device out")
+        return rows_of(self.layout, X)
+
     def _classes(self, target: str, table: SetTable, soft: SoftEvidence) -> ClassQueries:
         return ClassQueries(
             table.layout, position(self.layout, target), table, soft=soft, threads=self._threads
@@ -170,8 +178,24 @@ class Circuit(_Frozen):
         for block in self.layout.stated:
             raise CircuitError(f"{self.layout.label(block)} is imprecise, so this is a CredalCircuit")
 
-    def log_likelihood(self, X: Any, soft: SoftEvidence = None) -> Floats:
-        """The log-density of each row."""
+    def to_torch(self, target: str | None = None, device: Any = "cpu", dtype: Any = None) -> "CircuitModule":
+        """The circuit as a ``torch.nn.Module``, in float32 by default. ``target`` names a class variable."""
+        from credalpc.deep.module import CircuitModule
+
+        column = None if target is None else position(self.layout, target)
+        return CircuitModule(self.layout, column, device, dtype)
+
+    @classmethod
+    def from_torch(cls, module: "Differentiable") -> Self:
+        """The circuit behind `to_torch`'s module, with the module's present parameters."""
+        return cls.from_layout(module.to_layout())
+
+    def log_likelihood(self, X: Any, soft: SoftEvidence = None, device: Any = None) -> Floats:
+        """The log-density of each row. With a ``device`` such as ``"cuda"``, torch works it out there."""
+        if device is not None:
+            from credalpc.deep import queries
+
+            return queries.log_likelihood(self.layout, self._device_rows(X, soft), device)
         return log_likelihood(
             self.layout, rows_of(self.layout, X), self._threads, soft_query(self.layout, soft)
         )
@@ -320,8 +344,12 @@ class CredalCircuit(_Frozen):
         """One member: the circuit that the sets lie around, or else one well inside them."""
         return Circuit.from_layout(replace(self._table.layout, default=None, stated={}))
 
-    def log_likelihood(self, X: Any, soft: SoftEvidence = None) -> Bounds:
-        """Bounds on the log-density of each row."""
+    def log_likelihood(self, X: Any, soft: SoftEvidence = None, device: Any = None) -> Bounds:
+        """Bounds on the log-density of each row. For contamination, ``device`` may name a torch device."""
+        if device is not None:
+            from credalpc.deep import queries
+
+            return queries.log_likelihood_bounds(self._table, self._level, self._device_rows(X, soft), device)
         query = soft_query(self.layout, soft)
         return log_likelihood_bounds(self._table, self._level, rows_of(self.layout, X), self._threads, query)
 

@@ -1,0 +1,173 @@
+"""The upward pass over folds. It holds no parameters: they come from whoever runs it."""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from credalpc.deep.folds import Edges, Fold, depth_first, fold
+from credalpc.deep.leaves import Family, Scales, check_families, family_of
+from credalpc.deep.operations import Dense, Fetch, LogSum, Tucker
+from credalpc.model.layout import Layout
+
+# The numbers per row in a fold. A processor wants a batch of them in its cache, and a GPU wants few calls.
+_FOLD_SIZE = {"cpu": 1024}
+_DEVICE_FOLD_SIZE = 1 << 18
+
+# The unconstrained parameters of a fold, by its position: for sums, logarithms of weights up to a constant.
+Source = Callable[[int], Tensor | None]
+
+
+class Contaminated(NamedTuple):
+    """One end of a pass in which each fold's units, ``(blocks, units, 1)``, have these levels."""
+
+    levels: list[Tensor | None]
+    upper: bool
+
+
+class _Link(nn.Module):
+    taken: Tensor | None
+    given: Tensor
+
+    def __init__(self, edges: Edges, available: int) -> None:
+        super().__init__()
+        whole = np.array_equal(edges.taken, np.arange(available))
+        self.unchanged = whole and np.array_equal(edges.given, edges.taken)
+        self.register_buffer("taken", None if whole else torch.from_numpy(edges.taken), False)
+        self.register_buffer("given", torch.from_numpy(edges.given), False)
+
+
+class Layer(nn.Module):
+    """One fold. Its log-values are ``(blocks, units, variants, rows)``, a variant for each class asked about."""
+
+    def __init__(self, layout: Layout, own: Fold, folds: list[Fold], scales: Scales) -> None:
+        super().__init__()
+        self.shape, self.blocks = own.shape, own.blocks
+        self.sources = [edges.source for edges in own.edges]
+        self.family: Family | None = None
+        if own.shape.operation == "leaf":
+            self.family = family_of(layout, own.blocks, scales)
+        units = [len(folds[source].blocks) * folds[source].shape.width for source in self.sources]
+        self._links = [_Link(e, count // own.shape.grain) for e, count in zip(own.edges, units, strict=True)]
+        self.links = nn.ModuleList(self._links)
+
+    @property
+    def has_parameters(self) -> bool:
+        return self.shape.operation not in ("product", "outer")
+
+    def raw(self, table: Tensor) -> Tensor:
+        """Unconstrained parameters for the layout's own."""
+        return table.log() if self.family is None else self.family.raw(table)
+
+    def table(self, raw: Tensor) -> Tensor:
+        """The inverse of `raw`."""
+        return raw.softmax(2) if self.family is None else self.family.table(raw)
+
+    def operands(self, sources: list[Tensor], variants: int) -> Tensor:
+        """The log-values that the blocks combine, ``(blocks, terms, variants * rows)``."""
+        grain, rows = self.shape.grain, sources[0].shape[3]
+        count = len(self.blocks) * sum(self.shape.operands) // grain
+        first = sources[0]
+        if (
+            len(sources) > 1
+            or not self._links[0].unchanged
+            or first.numel() != count * grain * variants * rows
+        ):
+            pieces = [source.reshape(-1, grain, *source.shape[2:]) for source in sources]
+            links = [(link.taken, link.given) for link in self._links]
+            first = Fetch.run((count, grain, variants, rows), links, *pieces)
+        return first.reshape(len(self.blocks), -1, variants * rows)
+
+    def forward(self, raw: Tensor, terms: Tensor) -> Tensor:
+        operation, width = self.shape.operation, self.shape.width
+        if operation == "dense":
+            return Dense.run(raw.softmax(2).expand(len(terms), -1, -1), terms)
+        if operation == "tucker":
+            return Tucker.run(raw.softmax(2).expand(len(terms), -1, -1), self._sides(terms))
+        if operation == "product":
+            return terms
+        if operation == "outer":
+            left, right = terms.split(list(self.shape.operands), 1)
+            return (left[:, :, None] + right[:, None]).flatten(1, 2)
+        each = terms.unflatten(1, (-1, width if operation == "mix" else 1))
+        return LogSum.run(each + raw.log_softmax(2).mT[..., None])
+
+    def _sides(self, terms: Tensor) -> Tensor:
+        return terms.unflatten(1, (-1, 2, self.shape.grain))
+
+    def extreme(self, raw: Tensor, terms: Tensor, epsilon: Tensor, upper: bool) -> Tensor:
+        """``(1 - epsilon) * the precise sum + epsilon * its least or greatest term``."""
+        end = torch.amax if upper else torch.amin
+        each = terms.unflatten(1, (-1, self.shape.width if self.shape.operation == "mix" else 1))
+        if self.shape.operation == "tucker":
+            each = end(self._sides(terms), 3).sum(2, keepdim=True)
+        return torch.logaddexp(self(raw, terms) + torch.log1p(-epsilon), end(each, 1) + epsilon.log())
+
+
+class Layers(nn.Module):
+    """The folds of a layout.
+
+    Parameters
+    ----------
+    target : int or None
+        A variable whose cells may be replaced by several variants, for which only its ancestors are repeated.
+    labels : dict, optional
+        Blocks with different labels are kept in different folds.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        scales: Scales,
+        target: int | None,
+        device: torch.device,
+        labels: Mapping[int, Hashable] | None = None,
+    ) -> None:
+        super().__init__()
+        check_families(layout)
+        folds = fold(layout, _FOLD_SIZE.get(device.type, _DEVICE_FOLD_SIZE), target, labels)
+        self.each = [Layer(layout, own, folds, scales) for own in folds]
+        self.layers = nn.ModuleList(self.each)
+        self.order = depth_first(folds)
+        last_reader = {source: index for index in self.order for source in self.each[index].sources}
+        self._spent = [[s for s in layer.sources if last_reader[s] == i] for i, layer in enumerate(self.each)]
+
+    def forward(
+        self,
+        source: Source,
+        rows: Tensor,
+        classes: Tensor | None = None,
+        contaminated: Contaminated | None = None,
+        probes: list[Tensor] | None = None,
+    ) -> Tensor:
+        """The log-likelihood of each row, ``(variants, rows)``.
+
+        ``classes``, ``(variants, rows)``, stand in for the target's cells. ``probes`` are added to each fold's
+        values, so that their gradients are the flows through its units.
+        """
+        columns = rows.T.double().contiguous()
+        values: dict[int, Tensor] = {}
+        for index in self.order:
+            layer = self.each[index]
+            varied = classes if layer.shape.targeted else None
+            variants = 1 if varied is None else len(varied)
+            step: Family | Layer = layer.family or layer
+            if layer.family is None:
+                inputs = layer.operands([values[earlier] for earlier in layer.sources], variants)
+            elif varied is None:
+                inputs = columns.index_select(0, layer.family.variables)[:, None]
+            else:
+                inputs = varied.double().reshape(1, 1, -1).expand(len(layer.blocks), -1, -1)
+            for earlier in self._spent[index]:
+                del values[earlier]
+            raw = source(index)
+            if contaminated and raw is not None and (levels := contaminated.levels[index]) is not None:
+                logs = step.extreme(raw, inputs, levels, contaminated.upper)
+            else:
+                logs = step(raw, inputs)
+            if probes is not None:
+                logs = logs + (probes[index] if layer.family is None else probes[index] * (inputs == inputs))
+            values[index] = logs.unflatten(2, (variants, -1))
+        return values[self.order[-1]][0, 0]

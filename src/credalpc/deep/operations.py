@@ -1,0 +1,141 @@
+"""The differentiable steps of a pass, on log-values of shape ``(blocks, units, rows)``.
+
+Each has its own backward step, which keeps less than autograd would and gives an impossible term a gradient of
+zero instead of NaN.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import Function, once_differentiable
+
+
+def _scaled(logs: Tensor, top: Tensor) -> Tensor:
+    """``exp(logs - top)``, stopped far below rounding error but above subnormal numbers, which are slow."""
+    limits = torch.finfo(logs.dtype)
+    return (logs - top.clamp(min=limits.min)).clamp_(min=0.7 * math.log(limits.tiny)).exp_()
+
+
+class _Step(Function):
+    @classmethod
+    def run(cls, *arguments: Any) -> Tensor:
+        """``apply``, with a type."""
+        result: Tensor = cls.apply(*arguments)  # type: ignore[no-untyped-call]
+        return result
+
+
+class Fetch(_Step):
+    """Add pieces of earlier folds into new operands, ``(pieces, grain, variants, rows)``.
+
+    ``links`` has a pair of indices for each source: the pieces taken, or None for all, and where they go.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, shape: tuple[int, ...], links: list[tuple[Tensor | None, Tensor]], *sources: Tensor
+    ) -> Tensor:
+        ctx.links, ctx.shapes = links, [source.shape for source in sources]
+        operands = sources[0].new_zeros(shape)
+        for (taken, given), source in zip(links, sources, strict=True):
+            pieces = source if taken is None else source.index_select(0, taken)
+            operands.index_add_(0, given, pieces.expand(-1, *shape[1:]))
+        return operands
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, flow: Tensor) -> tuple[Tensor | None, ...]:
+        flows = []
+        for (taken, given), shape in zip(ctx.links, ctx.shapes, strict=True):
+            pieces = flow.index_select(0, given).sum_to_size(len(given), *shape[1:])
+            flows.append(pieces if taken is None else flow.new_zeros(shape).index_add_(0, taken, pieces))
+        return None, None, *flows
+
+
+class Dense(_Step):
+    """``log(weights @ exp(terms))``."""
+
+    @staticmethod
+    def forward(ctx: Any, weights: Tensor, terms: Tensor) -> Tensor:
+        top = terms.amax(1, keepdim=True)
+        values = _scaled(terms, top)
+        totals = torch.bmm(weights, values)
+        ctx.save_for_backward(weights, values, totals)
+        return totals.log().add_(top)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, flow: Tensor) -> tuple[Tensor, Tensor]:
+        weights, values, totals = ctx.saved_tensors
+        ratios = flow / totals
+        return torch.bmm(ratios, values.mT), torch.bmm(weights.mT, ratios).mul_(values)
+
+
+def _outer(sides: Tensor) -> Tensor:
+    return (sides[:, :, 0, :, None] * sides[:, :, 1, None]).flatten(1, 3)
+
+
+class Tucker(_Step):
+    """`Dense` over outer products, which are never stored. ``sides`` is ``(blocks, products, 2, units, rows)``."""
+
+    @staticmethod
+    def forward(ctx: Any, weights: Tensor, sides: Tensor) -> Tensor:
+        tops = sides.amax(3, keepdim=True)
+        joint = tops.sum(2, keepdim=True)
+        top = joint.amax(1, keepdim=True)
+        values = _scaled(sides, tops)
+        values[:, :, :1] *= _scaled(joint, top)
+        totals = torch.bmm(weights, _outer(values))
+        ctx.save_for_backward(weights, values, totals)
+        return totals.log().add_(top.flatten(1, 3))
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, flow: Tensor) -> tuple[Tensor, Tensor]:
+        weights, values, totals = ctx.saved_tensors
+        ratios, products, units = flow / totals, _outer(values), values.shape[3]
+        flows = torch.bmm(weights.mT, ratios).mul_(products).unflatten(1, (-1, units, units))
+        return torch.bmm(ratios, products.mT), torch.stack([flows.sum(3), flows.sum(2)], 2)
+
+
+class LogSum(_Step):
+    """``log(sum(exp(terms)))`` over the second axis."""
+
+    @staticmethod
+    def forward(ctx: Any, terms: Tensor) -> Tensor:
+        top = terms.amax(1, keepdim=True)
+        values = _scaled(terms, top)
+        totals = values.sum(1, keepdim=True)
+        ctx.save_for_backward(values.div_(totals))
+        return totals.log_().add_(top)[:, 0]
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, flow: Tensor) -> Tensor:
+        shares: Tensor = ctx.saved_tensors[0]
+        return shares * flow[:, None]
+
+
+class Lookup(_Step):
+    """``log_softmax(logits)`` at ``codes``, ``(blocks, 1, rows)``, without keeping the normalised table.
+
+    Two codes follow the categories': an unobserved cell, and a value outside the support.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, codes: Tensor) -> Tensor:
+        ctx.save_for_backward(logits, codes)
+        blocks, units, _ = logits.shape
+        beyond = logits.new_zeros(blocks, units, 2)
+        beyond[..., 1].fill_(-math.inf)
+        return torch.cat([logits.log_softmax(2), beyond], 2).gather(2, codes.expand(-1, units, -1))
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, flow: Tensor) -> tuple[Tensor, None]:
+        logits, codes = ctx.saved_tensors
+        blocks, units, count = logits.shape
+        tallies = flow.new_zeros(blocks, units, count + 2).scatter_add_(2, codes.expand_as(flow), flow)
+        tallies = tallies[..., :count]
+        return logits.softmax(2).mul_(-tallies.sum(2, keepdim=True)).add_(tallies), None

@@ -1,0 +1,134 @@
+"""Training by gradients, in torch."""
+
+import math
+import os
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from credalpc.circuit import Circuit
+from credalpc.learn.base import TrainingSet
+from credalpc.learn.marginals import table_marginals
+from credalpc.model.layout import Layout
+from credalpc.model.leaves.gaussian import Gaussian
+from credalpc.train.base import Trainer
+
+if TYPE_CHECKING:
+    from credalpc.deep.module import Differentiable
+
+_CIRCUIT_RATE = 0.05
+# With few rows, batches shrink so that an epoch still has this many steps.
+_LEAST_STEPS, _BATCH, _LEAST_BATCH = 16, 256, 16
+
+
+class Adam(Trainer):
+    """Fit a circuit's own weights and leaves by Adam. It needs torch, from the ``deep`` extra.
+
+    The loss of a row is ``discriminative * -log P(class | cells)`` plus ``(1 - discriminative)`` times its
+    negative log-likelihood per variable (Peharz et al., "Random Sum-Product Networks", 2019). Missing cells are
+    marginalised. The trained circuit has the counts that `ImpreciseDirichlet` needs.
+
+    Parameters
+    ----------
+    epochs : int
+        The most passes over the rows.
+    batch_size : int, optional
+        By default 256, or a sixteenth of a smaller table.
+    learning_rate : float, optional
+        Where the rate starts; it falls along a cosine to a fiftieth of that. By default 0.05, or 0.005 for the
+        networks of a `PIC`.
+    discriminative : float from 0 to 1
+        0 is maximum likelihood, and 1 the cross-entropy of the class alone.
+    device : str
+        ``"cpu"``, ``"cuda"`` or ``"cuda:1"``.
+    dropout : float from 0 to below 1
+        The chance that a cell is marginalised in a step. The class never is.
+    validation : float from 0 to below 1
+        The share of the rows that is held out. The epoch with the least loss on them is the one returned.
+    patience : int or None
+        Stop after this many epochs without a new best.
+    restart : int, optional
+        Start the cosine again after this many steps. By default it spans all the epochs.
+    checkpoint : folder, optional
+        Each epoch is saved there. The same call, with the same fixed ``random_state``, resumes from the last
+        one and ends as if it had not been interrupted.
+    """
+
+    def __init__(
+        self,
+        epochs: int = 30,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        discriminative: float = 0.0,
+        device: Any = "cpu",
+        *,
+        dropout: float = 0.0,
+        validation: float = 0.1,
+        patience: int | None = 10,
+        restart: int | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.discriminative = discriminative
+        self.device = device
+        self.dropout = dropout
+        self.validation = validation
+        self.patience = patience
+        self.restart = restart
+        self.checkpoint = checkpoint
+
+    def train(self, circuit: Circuit, data: TrainingSet, rng: np.random.Generator) -> Circuit:
+        from credalpc.deep.module import CircuitModule
+
+        self.check(data)
+        floors = None
+        if Gaussian in circuit.layout.families:
+            table = table_marginals(data)
+            floors = table.scale * np.sqrt(table.floor)
+        module = CircuitModule(circuit.layout, data.target, self.device, floors=floors)
+        trained = Circuit.from_layout(self.run(module, data, rng, _CIRCUIT_RATE))
+        trained.n_jobs = circuit.n_jobs
+        return trained
+
+    def run(
+        self, module: "Differentiable", data: TrainingSet, rng: np.random.Generator, default_rate: float
+    ) -> Layout:
+        """Train a module in place, and return the circuit that it then stands for."""
+        from credalpc.deep.training import Run, Settings, limited_threads
+
+        settings = Settings(
+            epochs=int(self.epochs),
+            batch_size=int(
+                self.batch_size or np.clip(len(data.values) // _LEAST_STEPS, _LEAST_BATCH, _BATCH)
+            ),
+            learning_rate=float(self.learning_rate or default_rate),
+            discriminative=float(self.discriminative),
+            dropout=float(self.dropout),
+            validation=float(self.validation),
+            patience=self.patience and int(self.patience),
+            restart=self.restart and int(self.restart),
+        )
+        if not any(parameter.requires_grad for parameter in module.parameters()):
+            return module.layout
+        with limited_threads(data.threads):
+            run = Run(module, data.values, settings, int(rng.integers(2**63)), self.checkpoint)
+            return run.finish(data.progress)
+
+    def check(self, data: TrainingSet) -> None:
+        """Refuse parameters that are out of range, or that these rows cannot be trained with."""
+        for name in ("epochs", "batch_size", "patience", "restart"):
+            value, least = getattr(self, name), int(name != "epochs")
+            if not (value is None and least) and not (isinstance(value, Integral) and int(value) >= least):
+                raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+        for name, end in (("discriminative", "1"), ("dropout", "below 1"), ("validation", "below 1")):
+            value = getattr(self, name)
+            if not isinstance(value, Real) or not (0 <= float(value) < 1 or (value == 1 and end == "1")):
+                raise ValueError(f"{name} must be a number from 0 to {end}, not {value!r}")
+        rate: object = self.learning_rate
+        if rate is not None and not (isinstance(rate, Real) and 0 < float(rate) < math.inf):
+            raise ValueError(f"learning_rate must be a positive number, not {rate!r}")
+        if self.discriminative and data.target is None:
+            raise ValueError(f"discriminative={self.discriminative} needs a class column, and there is none")

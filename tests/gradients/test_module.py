@@ -1,0 +1,164 @@
+"""The torch module against the compiled engine."""
+
+import numpy as np
+import pytest
+
+import credalpc as cp
+from credalpc.data.variables import Variable
+from credalpc.learn.base import TrainingSet
+from credalpc.model.leaves.binomial import Binomial
+
+torch = pytest.importorskip("torch")
+
+STRUCTURES = {
+    "rat-cp": lambda: cp.RatSPN(2, 2, 3, 2),
+    "rat-cp-t": lambda: cp.RatSPN(3, 2, 3, 2, layer="cp-t"),
+    "rat-tucker": lambda: cp.RatSPN(2, 2, 3, layer="tucker"),
+    "rat-uneven-tucker": lambda: cp.RatSPN(3, 2, 3, 2, layer="tucker"),
+    "quad-tree": lambda: cp.QuadTree((3, 3), 3),
+    "quad-graph": lambda: cp.QuadGraph((3, 3), 3),
+    "quad-graph-tucker": lambda: cp.QuadGraph((3, 3), 2, layer="tucker"),
+    "poon-domingos": lambda: cp.PoonDomingos((3, 3), 2, pieces=3),
+    "conv": lambda: cp.ConvSPN((3, 3), 2),
+    "hclt": lambda: cp.HCLT(3),
+    "learnspn": lambda: cp.LearnSPN(min_rows=20),
+    "per-class": lambda: cp.PerClass(cp.RatSPN(2, 2, 2)),
+}
+
+
+def learned(name):
+    """A circuit over five numbers, four categories and a class, and rows with missing cells."""
+    rng = np.random.default_rng(0)
+    y = rng.integers(3, size=80)
+    values = np.column_stack([rng.normal(y[:, None], 1, (80, 5)), rng.integers(3, size=(80, 4)), y])
+    variables = [Variable(f"x{j}") for j in range(5)] + [Variable(n, "category", (0, 1, 2)) for n in "abcdy"]
+    root = STRUCTURES[name]().build(TrainingSet(values, tuple(variables), 9), rng)
+    values[rng.random(values.shape) < 0.2] = np.nan
+    values[0] = np.nan
+    return cp.Circuit(root, variables), values[:20]
+
+
+def awkward():
+    """Every leaf family, shared nodes, zero weights, unequal widths, and rows that are impossible or far off."""
+    a, b = cp.Categorical("a", [[0.0, 1.0], [0.5, 0.5]], count=4), cp.Indicator("a", 0)
+    x, far = cp.Gaussian("x", [0.0, 1.0], [1.0, 0.5], count=5), cp.Gaussian("x", 60.0, 0.1, count=5)
+    shared = cp.Product([cp.Poisson("n", 2.0, count=3), cp.Histogram("h", [0, 1, 3], [0.5, 0.25])])
+    left = cp.Sum([cp.Outer(a, x), cp.Product([b, far])], [[0.1, 0.2, 0.3, 0.4, 0], [0, 0, 0, 0, 1]], count=9)
+    mixed = cp.Mix([left, cp.Product([a, x])], [[0.5, 0.5], [1.0, 0.0]], count=[3, 0])
+    branches = [
+        cp.Product([cp.Sum([mixed], weights, count=7), shared, Binomial("k", 3, p, count=2)])
+        for weights, p in (([0.3, 0.7], 0.2), ([1.0, 0.0], 0.9))
+    ]
+    rows = [
+        [0, 60, 1, 0.5, 0],
+        [1, 60, 0, 2, 3],
+        [1, 0, 2.5, 2, 1],
+        [0, -1e4, 40, np.nan, 2],
+        [np.nan, 0.3, 3, 3, 1],
+        [np.nan] * 5,
+    ]
+    return cp.Circuit(cp.Sum(branches, [0.4, 0.6], count=20), list("axnhk")), np.array(rows)
+
+
+@pytest.mark.parametrize("name", STRUCTURES)
+def test_agrees_with_the_engine(name, device):
+    circuit, X = learned(name)
+    expected = circuit.log_likelihood(X)
+    np.testing.assert_allclose(circuit.log_likelihood(X, device=device), expected, atol=1e-10)
+    module = circuit.to_torch("y", device)
+    with torch.no_grad():
+        np.testing.assert_allclose(module(module.encode(X)).cpu(), expected, atol=1e-4)
+        posterior = module.log_joint(module.encode(X[:, :9])).softmax(1).cpu()
+    np.testing.assert_allclose(posterior, circuit.predict_proba(X, "y"), atol=1e-4)
+    credal = circuit.credal(cp.Contamination(0.2), leaves=True)
+    np.testing.assert_allclose(
+        list(credal.log_likelihood(X, device=device)), list(credal.log_likelihood(X)), atol=1e-10
+    )
+
+
+@pytest.mark.parametrize("leaves", [False, True])
+@pytest.mark.parametrize(
+    "local_set", [cp.Contamination(0), cp.Contamination(0.1), cp.Contamination(1), cp.ImpreciseDirichlet(2)]
+)
+def test_bounds_of_an_awkward_circuit(local_set, leaves, device):
+    circuit, X = awkward()
+    credal = circuit.credal(local_set, leaves)
+    np.testing.assert_allclose(
+        list(credal.log_likelihood(X, device=device)), list(credal.log_likelihood(X)), rtol=1e-11, atol=1e-11
+    )
+
+
+@pytest.mark.parametrize("name", ["rat-tucker", "rat-uneven-tucker", "quad-graph", "per-class", "awkward"])
+def test_gradients_match_differences(name, device):
+    circuit, X = awkward() if name == "awkward" else learned(name)
+    module = circuit.to_torch(None if name == "awkward" else "y", device, torch.float64)
+    rows = module.encode(X[np.isfinite(circuit.log_likelihood(X)) & ~(abs(X) > 100).any(axis=1)])
+
+    def loss():
+        return module(rows).sum() if name == "awkward" else module.log_joint(rows).sin().sum()
+
+    loss().backward()
+    generator = torch.Generator().manual_seed(0)
+    for parameter in filter(lambda parameter: parameter.requires_grad, module.parameters()):
+        step = 1e-6 * torch.randn(parameter.shape, generator=generator).to(parameter)
+        with torch.no_grad():
+            parameter += step
+            above = loss()
+            parameter -= 2 * step
+            difference = float(above - loss()) / 2
+            parameter += step
+        assert float((parameter.grad * step).sum()) == pytest.approx(difference, rel=1e-4, abs=1e-11)
+
+
+def test_parameters_come_back_unchanged(device):
+    circuit, _ = awkward()
+    again = cp.Circuit.from_torch(circuit.to_torch(device=device, dtype=torch.float64))
+    np.testing.assert_allclose(again.layout.parameters, circuit.layout.parameters, rtol=1e-12, atol=1e-14)
+
+
+def test_any_optimiser_keeps_a_circuit(device):
+    circuit, X = learned("quad-graph")
+    module = circuit.to_torch(device=device)
+    optimiser, rows = torch.optim.SGD(module.parameters(), lr=0.1), module.encode(X)
+    for _ in range(5):
+        optimiser.zero_grad()
+        (-module(rows).mean()).backward()
+        optimiser.step()
+    logs = cp.Circuit.from_torch(module).log_likelihood(X)
+    assert logs.sum() > circuit.log_likelihood(X).sum() and logs[0] == pytest.approx(0, abs=1e-12)
+    np.testing.assert_allclose(module(rows).detach().cpu(), logs, atol=1e-4)
+
+
+def test_small_folds_change_nothing(monkeypatch):
+    circuit, X = learned("poon-domingos")
+    whole = circuit.to_torch(dtype=torch.float64)
+    monkeypatch.setattr("credalpc.deep.layers._FOLD_SIZE", {"cpu": 5})
+    cut = circuit.to_torch(dtype=torch.float64)
+    assert len(cut.layers.each) > len(whole.layers.each)
+    torch.testing.assert_close(cut(cut.encode(X)), whole(whole.encode(X)))
+    torch.testing.assert_close(*(torch.cat([p.flatten() for p in m.parameters()]) for m in (whole, cut)))
+
+
+def test_a_deep_chain():
+    node = cp.Gaussian("x")
+    for _ in range(1500):
+        node = cp.Sum([node])
+    assert cp.Circuit(node).log_likelihood([[0.0]], device="cpu") == pytest.approx(-0.9189385)
+
+
+def test_refusals_name_the_cause():
+    circuit, X = awkward()
+    with pytest.raises(ValueError, match="no device 'cuda:99'"):
+        circuit.log_likelihood(X, device="cuda:99")
+    with pytest.raises(ValueError, match="not 'gpu'"):
+        circuit.to_torch(device="gpu")
+    with pytest.raises(cp.IntractableError, match="TotalVariation"):
+        circuit.credal(cp.TotalVariation(0.1)).log_likelihood(X, device="cpu")
+    with pytest.raises(cp.DataError, match="soft evidence"):
+        circuit.log_likelihood(X, soft={"x": cp.Window(1)}, device="cpu")
+    with pytest.raises(cp.DataError, match=r"shape \(n, 5\)"):
+        circuit.to_torch()(torch.zeros(3, 4))
+    with pytest.raises(cp.DataError, match="'x' has none"):
+        circuit.to_torch("x")
+    with pytest.raises(cp.IntractableError, match="MultivariateGaussian"):
+        cp.Circuit(cp.MultivariateGaussian(["u", "v"], [0, 0], np.eye(2))).to_torch()
