@@ -65,3 +65,4 @@ from .model.sets import TotalVariation as TotalVariation
 from .model.sets import Vertices as Vertices
 from .queries.bounds import Bounds as Bounds
 from .train.adam import Adam as Adam
+from .train.em import EM as EM

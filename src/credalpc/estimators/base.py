@@ -9,7 +9,9 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
 from credalpc.circuit import Circuit
-from credalpc.data.schema import ColumnInfo, Schema
+from credalpc.data.pixels import pixel_schema
+from credalpc.data.schema import ColumnInfo, Schema, infer_schema
+from credalpc.data.tables import Table
 from credalpc.learn.base import Structure, TrainingSet
 
 Progress = Callable[[str, int, int], None]
@@ -76,8 +78,15 @@ class CircuitEstimator(BaseEstimator):
         if not (is_auto(self.training) or self.training is None or trainer):
             raise ValueError(f"training must be 'auto', None or a trainer object, not {self.training!r}")
 
+    def _infer_schema(self, table: Table, for_classes: bool = False) -> Schema:
+        if pixels := getattr(self.structure, "pixels", None):
+            return pixel_schema(table, pixels)
+        return infer_schema(table, self.categorical_features, for_classes=for_classes)
+
     def _train(self, circuit: Circuit, data: TrainingSet, rng: np.random.Generator) -> Circuit:
-        if is_auto(self.training) or self.training is None:
+        structure = self.structure_
+        trainer = structure.default_training() if is_auto(self.training) else self.training
+        if trainer is None:
             return circuit
-        trained: Circuit = self.training.train(circuit, data, rng)
+        trained: Circuit = trainer.train(circuit, structure.prepare(data), rng)
         return trained

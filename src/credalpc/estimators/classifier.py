@@ -18,7 +18,7 @@ from credalpc.circuit import Circuit
 from credalpc.data.cells import plain
 from credalpc.data.labels import cost_matrix, find_classes, label_codes
 from credalpc.data.rows import Rows, listed
-from credalpc.data.schema import Schema, infer_schema
+from credalpc.data.schema import Schema
 from credalpc.data.tables import as_array, as_table
 from credalpc.data.variables import Variable
 from credalpc.engine.threads import thread_count
@@ -183,7 +183,7 @@ class CredalClassifier(ClassifierMixin, CircuitEstimator):
         self.classes_, truth = find_classes(labels)
         _check_lengths(table.rows, len(truth))
         self._costs = None if self.costs is None else cost_matrix(self.costs, self.classes_)
-        schema = infer_schema(table, self.categorical_features, for_classes=True)
+        schema = self._infer_schema(table, for_classes=True)
         name = getattr(y, "name", None)
         self.target_ = name if isinstance(name, str) and name else "class"
         while self.target_ in schema.names:
@@ -202,8 +202,8 @@ class CredalClassifier(ClassifierMixin, CircuitEstimator):
         trivial = len(self.classes_) == 1 or len(data.variables) == 1
         structure = NaiveBayes() if trivial else clone(self.structure, safe=False)
         learned = learn_classifier(structure, data, rng, costs=self._costs, held_out=is_auto(self.epsilon))
-        self.circuit_ = self._train(learned.circuit, data, rng)
         self.structure_, self.description_ = learned.structure, learned.description
+        self.circuit_ = self._train(learned.circuit, data, rng)
         folds = list(learned.folds or ())
         if self.circuit_ is learned.circuit:
             return folds
@@ -353,8 +353,12 @@ class CredalClassifier(ClassifierMixin, CircuitEstimator):
         posterior = queries.posterior(rows)
         best = queries.best(posterior)
         bounds = queries.bounds(rows, max(levels), best)
-        sets, exact_sets = _sets(queries, rows, levels)
-        robustness, exact_robustness = queries.robustness(rows)
+        robustness, exact = queries.robustness(rows)
+        # A prediction that survives more than epsilon is alone in its set.
+        sets, unsure = best[:, None] == np.arange(len(self.classes_)), robustness <= max(levels)
+        if unsure.any():
+            sets[unsure], exact_sets = _sets(queries, Rows.of(rows.chunk(0, len(rows))[unsure], rows.columns), levels)
+            exact[unsure] &= exact_sets
         labels = np.fromiter(map(plain, self.classes_), dtype=object)
         return {
             "prediction": self.classes_[best],
@@ -363,7 +367,7 @@ class CredalClassifier(ClassifierMixin, CircuitEstimator):
             "upper": np.asarray(bounds.upper),
             "set": decisions.label_sets(sets, labels),
             "robustness": robustness,
-            "exact": exact_sets & exact_robustness & bounds.exact,
+            "exact": exact & bounds.exact,
             **decisions.verdicts(sets, self._novel(rows), labels),
         }
 

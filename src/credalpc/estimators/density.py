@@ -11,7 +11,6 @@ from sklearn.base import DensityMixin, clone
 from credalpc.arrays import Floats
 from credalpc.data.filling import Filling, fill
 from credalpc.data.rows import Rows, decode, decode_column
-from credalpc.data.schema import infer_schema
 from credalpc.data.tables import as_table
 from credalpc.data.variables import Variable
 from credalpc.engine.threads import thread_count
@@ -77,15 +76,15 @@ class CircuitDensity(DensityMixin, CircuitEstimator):
         """Learn the circuit. ``y`` is ignored; ``progress(task, done, total)`` is called as work advances."""
         self._start_fit()
         table, rng = as_table(X), generator(self.random_state)
-        schema = infer_schema(table, self.categorical_features)
+        schema = self._infer_schema(table)
         if not schema.variables:
             raise DataError("there is nothing to learn: every column is empty or an identifier")
         values = schema.encode(table, type(self).__name__, "missing").matrix()
         data = TrainingSet(values, schema.variables, None, thread_count(self.n_jobs))
         data = replace(data, progress=progress) if progress else data
         learned = learn_density(clone(self.structure, safe=False), data, rng)
-        self.circuit_ = self._train(learned.circuit, data, rng)
         self.structure_, self.description_ = learned.structure, learned.description
+        self.circuit_ = self._train(learned.circuit, data, rng)
         self._schema = schema
         return self
 

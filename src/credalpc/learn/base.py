@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -50,6 +50,19 @@ class Structure(BaseEstimator):
     def build(self, data: TrainingSet, rng: np.random.Generator) -> Node:
         """Return the root of a circuit over all of ``data.variables``."""
         raise NotImplementedError
+
+    @property
+    def pixels(self) -> Literal["auto", "levels", "numbers"] | None:
+        """For a structure over images, how their pixels are read. Every column is then kept."""
+        return None
+
+    def prepare(self, data: TrainingSet) -> TrainingSet:
+        """Return the rows as this structure, and whatever trains it, should see them."""
+        return data
+
+    def default_training(self) -> Any:
+        """Return the trainer that ``training="auto"`` stands for, or None if `build` is enough."""
+        return None
 
 
 def check_whole(name: str, value: object, least: int = 1) -> int:

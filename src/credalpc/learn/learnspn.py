@@ -9,6 +9,7 @@ import numpy as np
 from credalpc.arrays import Floats, Ints
 from credalpc.engine.threads import parallel_map
 from credalpc.learn.base import Structure, TrainingSet
+from credalpc.learn.chowliu import chow_liu
 from credalpc.learn.clustering import bisect
 from credalpc.learn.independence import RDC_ROWS, g_test_groups, rdc_groups
 from credalpc.learn.marginals import Marginals, product, table_marginals
@@ -24,8 +25,12 @@ _OFTEN, _RARELY = 4.0, 6.0
 #: By default a slice is split while it has this many rows, and this share of all rows.
 _FEWEST_ROWS = 15
 _FEWEST_SHARE = 1e-3
+_TREE_ROWS, _TREE_SHARE = 500, 0.02
 #: Two clusters must gain this much log-likelihood for each parameter that they add (Akaike's rule).
 _PENALTY = 1.0
+#: A row's cluster is drawn, since taking the likelier (0) cuts the tails off overlapping clusters. Drawing at
+#: its true odds (1) hands on the dependence that mixtures fit badly, such as columns that exclude each other.
+_TEMPERATURE = 0.5
 #: Smaller slices spend their time holding the GIL, and threads would only queue for it.
 _CELLS_FOR_THREADS = 20_000
 
@@ -52,6 +57,9 @@ class LearnSPN(Structure):
         For "rdc", the coefficient above which two columns are dependent, or ``4 / sqrt(rows)`` where chance
         alone gives more. The default is 0.5, then 0.1 among the columns that this leaves alone. For "gtest",
         the significance level, 1e-4 by default.
+    leaves : {"independent", "chow-liu"}
+        What a slice with too few rows becomes: a product of one-column leaves, or one `ChowLiu` tree. With
+        trees, ``min_rows`` is by default 500, or a fiftieth of the rows if that is more.
     """
 
     def __init__(
@@ -59,18 +67,22 @@ class LearnSPN(Structure):
         min_rows: int | None = None,
         split: Literal["auto", "rdc", "gtest"] = "auto",
         threshold: float | None = None,
+        leaves: Literal["independent", "chow-liu"] = "independent",
     ) -> None:
         self.min_rows = min_rows
         self.split = split
         self.threshold = threshold
+        self.leaves = leaves
 
     def build(self, data: TrainingSet, rng: np.random.Generator) -> Node:
         self._check()
         whole = table_marginals(data)
         sizes, columns = whole.sizes, np.flatnonzero(whole.varies)
         split = self.split if self.split != "auto" else "gtest" if sizes[columns].all() else "rdc"
-        min_rows = self.min_rows or max(_FEWEST_ROWS, round(_FEWEST_SHARE * len(data.values)))
-        grower = _Grower(data, whole.standardise(data.values), sizes, min_rows, split, self.threshold)
+        trees = self.leaves == "chow-liu"
+        fewest, share = (_TREE_ROWS, _TREE_SHARE) if trees else (_FEWEST_ROWS, _FEWEST_SHARE)
+        min_rows = self.min_rows or max(fewest, round(share * len(data.values)))
+        grower = _Grower(data, whole.standardise(data.values), sizes, min_rows, split, self.threshold, trees)
         tree = grower.grow(_Slice(np.arange(len(data.values)), columns, whole, rng))
         return product([*tree, *grower.leaves(whole, np.flatnonzero(~whole.varies))])
 
@@ -81,6 +93,8 @@ class LearnSPN(Structure):
             raise ValueError(f"min_rows must be a whole number of at least 1, not {min_rows!r}")
         if self.split not in ("auto", "rdc", "gtest"):
             raise ValueError(f"split must be 'auto', 'rdc' or 'gtest', not {self.split!r}")
+        if self.leaves not in ("independent", "chow-liu"):
+            raise ValueError(f"leaves must be 'independent' or 'chow-liu', not {self.leaves!r}")
         if threshold is not None and not (isinstance(threshold, Real) and 0 < float(threshold) < 1):
             raise ValueError(f"threshold must lie between 0 and 1, not {threshold!r}")
 
@@ -116,6 +130,7 @@ class _Grower:
     min_rows: int
     split: str
     threshold: float | None
+    trees: bool
 
     def grow(self, root: _Slice) -> list[Node]:
         """Return the factors of a circuit over the slice."""
@@ -154,7 +169,11 @@ class _Grower:
                     # A stream of its own makes a slice's result the same on any thread.
                     stream = np.random.default_rng(part.rng.integers(2**63))
                     below.append((child, _Slice(rows, group, marginals, stream)))
+        linked = part.columns[marginals.varies[part.columns] & self.trees & (len(part.rows) < self.min_rows)]
+        alone[linked] = False
         plan.leaves = self.leaves(marginals, part.columns[alone[part.columns]])
+        if len(linked):
+            plan.leaves += chow_liu(self.data.values[part.rows], marginals, linked, self.data.target)
         return below
 
     def _groups(self, part: _Slice, marginals: Marginals) -> list[Ints]:
@@ -188,8 +207,7 @@ class _Grower:
         sizes = self.sizes[columns]
         if gain < _PENALTY * (1 + np.where(sizes == 0, 2, sizes - 1).sum()):
             return []
-        # Drawing each row's cluster keeps overlapping clusters whole; the likelier one would cut their tails.
-        second = log_odds > part.rng.logistic(size=len(log_odds))
+        second = log_odds > part.rng.logistic(scale=_TEMPERATURE, size=len(log_odds))
         return [part.rows[~second], part.rows[second]] if 0 < second.sum() < len(second) else []
 
     def _classes(self, rows: Ints, columns: Ints) -> list[Ints]:

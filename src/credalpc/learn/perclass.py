@@ -1,6 +1,7 @@
 """Class-discriminative circuits: one circuit over the features for each class."""
 
 from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 
@@ -27,6 +28,16 @@ class PerClass(Structure):
     def __init__(self, structure: Structure) -> None:
         self.structure = structure
 
+    @property
+    def pixels(self) -> Literal["auto", "levels", "numbers"] | None:
+        return getattr(self.structure, "pixels", None)
+
+    def prepare(self, data: TrainingSet) -> TrainingSet:
+        return self.structure.prepare(data)
+
+    def default_training(self) -> Any:
+        return self.structure.default_training()
+
     def build(self, data: TrainingSet, rng: np.random.Generator) -> Node:
         if not isinstance(self.structure, Structure):
             raise ValueError(f"PerClass needs a structure such as LearnSPN(), not {self.structure!r}")
@@ -34,7 +45,8 @@ class PerClass(Structure):
             raise ValueError(f"PerClass needs a class column; for a density use {self.structure!r} itself")
         table = Marginals.of(data.values, data.variables)
         features = np.arange(len(data.variables)) != data.target
-        informative = np.flatnonzero(features & table.varies)
+        kept = table.varies | (self.pixels is not None)
+        informative = np.flatnonzero(features & kept)
         whole = table.select(informative)
         target, labels = data.variables[data.target], data.values[:, data.target]
         counts = np.bincount(labels.astype(np.int64), minlength=len(target.categories))
@@ -52,7 +64,7 @@ class PerClass(Structure):
         # A class that this split lacks stays possible.
         weights = np.maximum(counts, 0.5)
         classes = Sum(branches, weights / weights.sum(), count=len(labels))
-        return product([classes, *table.leaves(np.flatnonzero(features & ~table.varies))])
+        return product([classes, *table.leaves(np.flatnonzero(features & ~kept))])
 
 
 def _report(data: TrainingSet, before: int, rows: int, task: str, done: int, total: int) -> None:

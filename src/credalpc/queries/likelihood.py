@@ -7,6 +7,7 @@ from credalpc.data.rows import Rows
 from credalpc.engine.expectations import Evaluation, evaluate
 from credalpc.model.layout import Layout
 from credalpc.queries.bounds import Bounds
+from credalpc.queries.leafsteps import Mode
 from credalpc.queries.plan import plan_for
 from credalpc.queries.query import NO_QUERY, Query
 from credalpc.queries.settable import SetTable, precise_table
@@ -28,6 +29,14 @@ def _logs(table: SetTable, level: float, rows: Rows, threads: int, query: Query,
 def log_likelihood(layout: Layout, rows: Rows, threads: int = 1, query: Query = NO_QUERY) -> Floats:
     """The log-density of each row's observed cells, under the query's soft evidence."""
     return _logs(precise_table(layout), 0.0, rows, threads, query, 1)[:, 0]
+
+
+def unit_log_likelihoods(layout: Layout, block: int, rows: Rows) -> Floats:
+    """The log-density of each row under each unit of one block, (n, width)."""
+    plan, width = plan_for(precise_table(layout), NO_QUERY, Mode(descending=True)), layout.width_list[block]
+    slots, logs = plan.program.places[plan.slots[layout.units(block)]], np.empty((len(rows), width))
+    plan.run(NO_QUERY, evaluate, Evaluation(slots=slots, roots=width, queries=1, logs=logs), rows, 0.0, 1)
+    return logs
 
 
 def log_likelihood_bounds(

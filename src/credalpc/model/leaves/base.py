@@ -12,6 +12,7 @@ from credalpc.engine.kernel import Kernel
 from credalpc.engine.program import Builder, Slots, Value
 from credalpc.errors import CircuitError, IntractableError
 from credalpc.model.factors import Term
+from credalpc.model.leaves.fitting import Exponential, Scales
 from credalpc.model.nodes import Node, numbers
 
 # Factors by the position of their variable among the leaf's own.
@@ -69,6 +70,8 @@ class Leaf(Node):
     # A step that adds up log-densities from `constants`, as `credalpc.engine.leaves` describes. A family that
     # has one is over one variable and keeps all its state in ``parameters``, the same number for each unit.
     kernel: ClassVar[Kernel | None] = None
+    # For EM, which otherwise uses `statistics`, `moments` and `refitted`.
+    exponential: ClassVar[type[Exponential] | None] = None
     structure: NDArray[np.int32] = np.empty(0, dtype=np.int32)
 
     def __init__(
@@ -171,6 +174,21 @@ class Leaf(Node):
     def mode(self, units: Ints, rows: Floats) -> tuple[Floats, Floats]:
         """Each row completed as its own unit finds most likely, and the log-density of the result."""
         raise IntractableError(f"{self!r} cannot give its most probable values")
+
+    def statistics(self, rows: Floats, flows: Floats, scales: Scales) -> Floats:
+        """Sums over the rows, weighted by their (n, width) flows, with a row per unit and the flow itself first.
+
+        A family that has no other statistic stays as it is under EM.
+        """
+        return np.asarray(flows.sum(axis=0)[:, np.newaxis])
+
+    def moments(self, scales: Scales) -> Floats:
+        """The `statistics` that each unit expects of one row of its own."""
+        return np.ones((self.width, 1))
+
+    def refitted(self, moments: Floats, counts: Floats, scales: Scales) -> "Leaf":
+        """The most likely leaf, given each unit's mean statistics after the first, and its rows."""
+        return self
 
 
 def draw(weights: Floats, rng: np.random.Generator) -> Ints:

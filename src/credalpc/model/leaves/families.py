@@ -1,6 +1,7 @@
 """The families that a model file can hold, by the name under which it holds them."""
 
 from credalpc.model.leaves.base import Leaf
+from credalpc.model.leaves.binomial import Binomial
 from credalpc.model.leaves.categorical import Categorical, Indicator
 from credalpc.model.leaves.forest.trees import Trees
 from credalpc.model.leaves.gaussian import Gaussian
@@ -17,6 +18,7 @@ FAMILIES: dict[str, type[Leaf]] = {
         Gaussian,
         Poisson,
         Histogram,
+        Binomial,
         MultivariateGaussian,
         Trees,
         KernelDensity,

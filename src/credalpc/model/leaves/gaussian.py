@@ -14,6 +14,7 @@ from credalpc.engine.leaves import add_log, cells, constants, leaf_shares
 from credalpc.engine.simd import fma, maximum, splat, where
 from credalpc.model.factors import Term
 from credalpc.model.leaves.base import Leaf, LeafBounds, Terms
+from credalpc.model.leaves.fitting import RESOLUTION, Exponential, Scales
 from credalpc.model.leaves.normal import normal_expectation, normal_sample
 
 _HALF = math.sqrt(0.5)
@@ -34,10 +35,43 @@ def _log_density(frame: Frame, step: Step) -> None:
         add_log(frame, step, k, total)
 
 
+class _Fitting(Exponential):
+    """The features are 1, z and its square, in the column's standard units."""
+
+    size = 3
+
+    @staticmethod
+    def features(cells: Floats, scales: Scales) -> list[Floats]:
+        z = np.clip((cells - scales.centre) / scales.scale, -1e12, 1e12)
+        return [z, z * z]
+
+    def _standard(self, table: Floats) -> tuple[Floats, Floats]:
+        return (table[:, 0] - self.scales.centre) / self.scales.scale, (table[:, 1] / self.scales.scale) ** 2
+
+    def coefficients(self, table: Floats) -> list[Floats]:
+        mean, variance = self._standard(table)
+        peak = -np.log(table[:, 1]) - 0.5 * math.log(2 * math.pi)
+        return [peak - 0.5 * mean * mean / variance, mean / variance, -0.5 / variance]
+
+    def moments(self, table: Floats) -> list[Floats]:
+        mean, variance = self._standard(table)
+        return [mean, mean * mean + variance]
+
+    def fitted(self, moments: Floats) -> Floats:
+        mean, scales = moments[:, 0], self.scales
+        # A unit that starts below the floor may stay there, or a step could lose likelihood.
+        floor = np.maximum(
+            np.minimum(scales.floor, self._standard(self.initial)[1]), RESOLUTION * mean * mean
+        )
+        variance = np.maximum(moments[:, 1] - mean * mean, floor)
+        return np.column_stack([scales.centre + scales.scale * mean, scales.scale * np.sqrt(variance)])
+
+
 class Gaussian(Leaf):
     """A normal distribution. Arrays of means or deviations give a unit for each."""
 
     kernel = _log_density
+    exponential = _Fitting
 
     def __init__(
         self,

@@ -21,6 +21,7 @@ from credalpc.errors import CircuitError, IntractableError
 from credalpc.model.factors import Term
 from credalpc.model.leaves.base import Leaf, LeafBounds, Site, Terms
 from credalpc.model.leaves.conditioning import LOG_TAU, Reading, is_power, product_expectation, times
+from credalpc.model.leaves.fitting import RESOLUTION, Scales
 from credalpc.model.leaves.normal import normal_sample
 from credalpc.model.nodes import numbers
 
@@ -220,6 +221,50 @@ class MultivariateGaussian(Leaf):
         parts = [1 / std, -np.log(std) - LOG_TAU / 2, determinant]
         parts += [matrices[:, below[0], below[1]] for matrices in (np.linalg.inv(factor), correlation)]
         return np.hstack([self.mean, np.repeat(np.hstack(parts), self.width // len(std), axis=0)])
+
+    def _in_units(self, scales: Scales) -> tuple[Floats, Floats]:
+        """Each unit's mean and covariance in the columns' standard units."""
+        covariance = self.covariance / scales.scale / scales.scale[:, np.newaxis]
+        return (self.mean - scales.centre) / scales.scale, covariance.repeat(
+            self.width // len(covariance), axis=0
+        )
+
+    def moments(self, scales: Scales) -> Floats:
+        mean, covariance = self._in_units(scales)
+        squares = covariance + mean[:, :, np.newaxis] * mean[:, np.newaxis]
+        return np.column_stack([np.ones(self.width), mean, squares.reshape(self.width, -1)])
+
+    def statistics(self, rows: Floats, flows: Floats, scales: Scales) -> Floats:
+        """Sums of 1, z and its outer square, each missing cell entering by its distribution given the others."""
+        (mean, covariance), cells = self._in_units(scales), (rows - scales.centre) / scales.scale
+        filled, squares = np.repeat(cells[np.newaxis], self.width, axis=0), np.zeros(covariance.shape)
+        missing = np.isnan(cells)
+        for gap in np.unique(missing[missing.any(axis=1)], axis=0):
+            own, across = (missing == gap).all(axis=1), covariance[:, ~gap]
+            slopes = np.linalg.solve(across[:, :, ~gap], across)
+            filled[:, own] = mean[:, np.newaxis] + (cells[own][:, ~gap] - mean[:, np.newaxis, ~gap]) @ slopes
+            left = (covariance - across.transpose(0, 2, 1) @ slopes) * np.outer(gap, gap)
+            squares += flows[own].sum(axis=0)[:, np.newaxis, np.newaxis] * left
+        weighted = filled * flows.T[:, :, np.newaxis]
+        squares += weighted.transpose(0, 2, 1) @ filled
+        return np.column_stack([flows.sum(axis=0), weighted.sum(axis=1), squares.reshape(self.width, -1)])
+
+    def refitted(self, moments: Floats, counts: Floats, scales: Scales) -> "MultivariateGaussian":
+        size = len(self.variables)
+        mean = moments[:, :size]
+        covariance = moments[:, size:].reshape(-1, size, size) - mean[:, :, np.newaxis] * mean[:, np.newaxis]
+        if len(self.covariance) < self.width:
+            covariance = np.average(covariance, axis=0, weights=counts + 1e-300)[np.newaxis]
+        # No direction gets narrower than the floors allow, unless the leaf started so.
+        floors = np.sqrt(np.outer(scales.floor, scales.floor))
+        least = min(1.0, np.linalg.eigvalsh(self._in_units(scales)[1] / floors).min())
+        values, vectors = np.linalg.eigh(covariance / floors)
+        values = np.maximum(values, np.maximum(least, RESOLUTION * values[:, -1:]))
+        covariance = (vectors * values[:, np.newaxis]) @ vectors.transpose(0, 2, 1) * floors
+        covariance = (
+            (covariance + covariance.transpose(0, 2, 1)) / 2 * scales.scale * scales.scale[:, np.newaxis]
+        )
+        return MultivariateGaussian(self.variables, scales.centre + scales.scale * mean, covariance)
 
     def emit(self, site: Site) -> Value:
         builder, size, constants = site.builder, len(self.variables), self.constants()

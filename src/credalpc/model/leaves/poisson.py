@@ -14,6 +14,7 @@ from credalpc.engine.simd import LANES, fma, load, splat, store, where
 from credalpc.errors import IntractableError
 from credalpc.model.factors import Term
 from credalpc.model.leaves.base import Leaf, LeafBounds, Terms, draw
+from credalpc.model.leaves.fitting import Exponential, Scales
 
 _MOST_COUNTS = 1_000_000
 
@@ -35,10 +36,33 @@ def _log_mass(frame: Frame, step: Step) -> None:
         add_log(frame, step, k, total)
 
 
+class _Fitting(Exponential):
+    """The features are 1, the count, and the logarithm of one over its factorial."""
+
+    size = 3
+
+    @staticmethod
+    def features(cells: Floats, scales: Scales) -> list[Floats]:
+        from scipy.special import gammaln
+
+        counts = np.maximum(np.rint(cells), 0)
+        return [counts, np.where(counts == cells, -gammaln(counts + 1), -math.inf)]
+
+    def coefficients(self, table: Floats) -> list[Floats]:
+        return [-table[:, 0], np.log(table[:, 0]), np.ones(len(table))]
+
+    def moments(self, table: Floats) -> list[Floats]:
+        return [table[:, 0]]
+
+    def fitted(self, moments: Floats) -> Floats:
+        return np.maximum(moments[:, :1], 1e-300)
+
+
 class Poisson(Leaf):
     """A Poisson distribution over 0, 1, 2, ... An array of rates gives a unit for each."""
 
     kernel = _log_mass
+    exponential = _Fitting
 
     def __init__(
         self,

@@ -1,0 +1,1 @@
+"""Deep circuits: structures that are laid out over a region graph and then trained."""

@@ -1,0 +1,68 @@
+"""The leaves with which a laid-out circuit starts: near each column's marginal, and unlike each other."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from credalpc.arrays import Floats
+from credalpc.learn.marginals import Marginals
+from credalpc.model.leaves.binomial import Binomial
+from credalpc.model.leaves.categorical import Categorical
+from credalpc.model.leaves.gaussian import Gaussian
+from credalpc.model.nodes import Node
+
+Leaves = Literal["auto", "categorical", "binomial", "gaussian"]
+#: The deviation of the noise on a unit's log-probabilities.
+NOISE = 0.5
+#: Units start this many of the column's deviations wide, around the cell of some training row.
+_WIDTH = 0.7
+#: From this many levels on, a pixel's units start on different stretches of its range.
+_MANY_LEVELS = 8
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Makes the leaves for the columns of ``values``. With ``ordered``, categories are levels of brightness."""
+
+    leaves: Leaves
+    values: Floats
+    whole: Marginals
+    ordered: bool
+    rng: np.random.Generator
+
+    def leaf(self, column: int, width: int) -> Node:
+        """A block of ``width`` distributions of one column."""
+        variable = self.whole.variables[column]
+        if self.leaves != "auto" and (self.leaves == "gaussian") == bool(variable.categories):
+            holds = "categories" if variable.categories else "numbers"
+            raise ValueError(
+                f"leaves={self.leaves!r} does not suit the column {variable.name!r}, which holds {holds}: "
+                "use leaves='auto', or change categorical_features"
+            )
+        if not variable.categories:
+            return self._gaussian(column, width)
+        if self.leaves == "binomial":
+            spread = (np.arange(width) + self.rng.uniform(0.2, 0.8, width)) / width
+            return Binomial(variable, len(variable.categories) - 1, spread)
+        shares = self.whole.shares_of(column)
+        if self.ordered and len(shares) >= _MANY_LEVELS:
+            weights = shares * self._stretches(shares, width)
+        else:
+            weights = shares * np.exp(NOISE * self.rng.standard_normal((width, len(shares))))
+        return Categorical(variable, weights / weights.sum(axis=1, keepdims=True))
+
+    def _gaussian(self, column: int, width: int) -> Node:
+        whole = self.whole
+        std = whole.scale[column] * np.sqrt(whole.variance[column])
+        cells = self.values[self.rng.integers(len(self.values), size=width), column]
+        means = np.where(np.isnan(cells), whole.centre[column], cells)
+        # Without noise, units that drew equal cells would never come apart.
+        noise = 0.1 * std * self.rng.standard_normal(width) * whole.varies[column]
+        return Gaussian(whole.variables[column], means + noise, _WIDTH * std)
+
+    def _stretches(self, shares: Floats, width: int) -> Floats:
+        """A bump for each unit, closer together where levels are common."""
+        places = (np.sqrt(shares).cumsum() - np.sqrt(shares) / 2) / np.sqrt(shares).sum()
+        centres = (np.arange(width) + self.rng.random(width))[:, np.newaxis] / width
+        return np.asarray(np.exp(-0.5 * ((places - centres) * width / 1.5) ** 2) + 1e-3)

@@ -1,0 +1,82 @@
+"""From a region graph to blocks of sums and products."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from credalpc.arrays import Floats
+from credalpc.learn.marginals import product
+from credalpc.learn.regions.graph import Region, RegionGraph
+from credalpc.model.nodes import Mix, Node, Outer, Sum
+
+Layer = Literal["cp", "cp-t", "tucker"]
+#: At first, unit k of a sum gives this much weight to unit k of its child. Weights that are all random would
+#: blur the units within a few layers, and leave the upper ones nothing to learn from.
+ALIGNED = 0.5
+
+
+@dataclass(frozen=True)
+class Layers:
+    """Lays out blocks of ``units`` units, with random weights.
+
+    ``leaf(column, width)`` gives the leaves, which have ``leaf_units`` units in an input region.
+    """
+
+    layer: Layer
+    units: int
+    leaf_units: int
+    leaf: Callable[[int, int], Node]
+    rng: np.random.Generator
+
+    def over(self, graph: RegionGraph, outputs: int) -> Node:
+        """A block of ``outputs`` distributions over the graph's root."""
+        blocks: list[Node] = []
+        for region in graph.regions[:-1]:
+            blocks.append(self._region(region, blocks))
+        root = graph.regions[-1]
+        if root.columns:
+            terms = [self._region(root, blocks)]
+        else:
+            terms = [self._terms([blocks[part] for part in parts]) for parts in root.partitions]
+        return Sum(terms, self._random(outputs, sum(term.width for term in terms)))
+
+    def _region(self, region: Region, blocks: list[Node]) -> Node:
+        width = self.units if region.partitions else self.leaf_units
+        factors = [self.leaf(column, width) for column in region.columns]
+        merged = [self._merge([blocks[part] for part in parts]) for parts in region.partitions]
+        return product(factors + ([Mix(merged)] if len(merged) > 1 else merged))
+
+    def _merge(self, parts: list[Node]) -> Node:
+        """A partition as a block of ``units`` units."""
+        terms = self._terms(parts)
+        return terms if self.layer == "cp" else self._dense(terms)
+
+    def _terms(self, parts: list[Node]) -> Node:
+        """A partition up to its last product."""
+        if self.layer == "cp":
+            return product([self._dense(part) for part in parts])
+        if self.layer == "cp-t":
+            mixed = len({part.width for part in parts}) > 1
+            return product(
+                [self._dense(part) if mixed and part.width != self.units else part for part in parts]
+            )
+        # An outer product of many parts would have too many units, so they are merged two at a time.
+        while len(parts) > 2:
+            parts = [*parts[2:], self._dense(Outer(*parts[:2]))]
+        return Outer(*parts) if len(parts) == 2 else parts[0]
+
+    def _dense(self, child: Node) -> Node:
+        units = np.arange(self.units)
+        partners = units % child.width
+        if isinstance(child, Outer):
+            left, right = (part.width for part in child.children)
+            partners = units % left * right + units % right
+        weights = (1 - ALIGNED) * self._random(self.units, child.width)
+        weights[units, partners] += ALIGNED
+        return Sum([child], weights)
+
+    def _random(self, units: int, terms: int) -> Floats:
+        weights = np.exp(self.rng.standard_normal((units, terms)))
+        return np.asarray(weights / weights.sum(axis=1, keepdims=True))

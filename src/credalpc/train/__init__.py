@@ -1,0 +1,1 @@
+"""Training the parameters of a circuit whose structure is fixed."""

@@ -1,0 +1,177 @@
+"""The E-step: a circuit's likelihoods and statistics, a tile of rows at a time."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from credalpc.arrays import Floats, Ints
+from credalpc.engine.structs import address_of
+from credalpc.engine.threads import parallel_map
+from credalpc.learn.marginals import Marginals
+from credalpc.model.layout import Layout
+from credalpc.train import kernels
+from credalpc.train.kernels import FLOW, LN2, LOGS, LOOKUP, NEVER, VALUE, Reals
+from credalpc.train.parameters import Parameters
+from credalpc.train.schedule import Operation, cost, flow_rows, in_parts, operations
+
+#: A tile has as many rows as keep its values within this many bytes, within these limits.
+_TILE_BYTES, _FEWEST_LANES, _MOST_LANES = 56 << 20, 32, 256
+#: In the units of `cost`, for a whole tile.
+_WORTH_A_THREAD = 8_000_000
+
+
+class _Part(NamedTuple):
+    """Operations that one thread runs, the values of those that are LOGS, and scratch space."""
+
+    ops: range
+    logs: slice
+    spare: Reals
+    pairs: Reals
+
+
+def _zeros(rows: int, lanes: int, dtype: type) -> Reals:
+    """Starting on a cache line."""
+    memory: Reals = np.zeros(rows * lanes + 64, dtype)
+    return memory[-address_of(memory) % 64 // memory.itemsize :][: rows * lanes].reshape(rows, lanes)
+
+
+class Passes:
+    """Runs one circuit on batches of about ``batch`` rows. Its answers do not depend on ``threads``."""
+
+    def __init__(
+        self, layout: Layout, whole: Marginals, smoothing: float, batch: int, threads: int = 1
+    ) -> None:
+        ops, parts = in_parts(operations(layout))
+        self.parameters = Parameters(layout, ops, whole, smoothing)
+        dtype, units = self.parameters.dtype, sum(op.width for op in ops)
+        most = int(np.clip(_TILE_BYTES // (units * dtype().itemsize), _FEWEST_LANES, _MOST_LANES))
+        self._lanes = lanes = -(-batch // (16 * -(-batch // most))) * 16
+        self._threads = threads if lanes * sum(cost(op, ops) for op in ops) > _WORTH_A_THREAD else 1
+        flows, flow_count = flow_rows(ops, parts)
+        self._feature_rows: dict[type, slice] = {}
+        feature_count = 0
+        for family, group in self.parameters.exponentials.items():
+            size = len(group.columns) * group.prior.shape[1]
+            self._feature_rows[family], feature_count = (
+                slice(feature_count, feature_count + size),
+                feature_count + size,
+            )
+        self._ops, self._links, self._segments = self._tables(layout, ops)
+        self._ops[:, FLOW] = flows
+        self._parts = self._place_values(ops, parts)
+        self._given = [(index, op) for index, op in enumerate(ops) if op.given]
+        self._coded = np.flatnonzero(whole.sizes)
+        self._codes = np.empty((len(layout.variables), lanes), dtype=np.int32)
+        self._features, self._values, self._flows = (
+            _zeros(rows, lanes, dtype) for rows in (feature_count, units, flow_count)
+        )
+        self._scales = _zeros(len(ops), lanes, np.float64)
+
+    def _tables(self, layout: Layout, ops: list[Operation]) -> tuple[Ints, Ints, Ints]:
+        """The operations, links and segments as `credalpc.train.kernels` describes them."""
+        starts, table, segments = self.parameters.starts, [], []
+        links: list[int] = []
+        for op in ops:
+            link, count = (
+                (len(segments), len(op.segments)) if op.kind == LOGS else (len(links), len(op.children))
+            )
+            if op.kind == LOOKUP:
+                link, count = layout.children[op.block][0], layout.weights(op.block).shape[1]
+            table.append((op.kind, op.width, 0, 0, link, count, starts.get(op.block, 0), bool(op.given)))
+            links += op.children
+            for family, size, blocks in op.segments:
+                group, variables = (
+                    self.parameters.exponentials.get(family),
+                    [layout.children[b][0] for b in blocks],
+                )
+                segments.append((size, group is None, 0, 0, len(links), len(blocks), starts[blocks[0]]))
+                if group is not None:
+                    variables = (
+                        self._feature_rows[family].start + size * group.columns.searchsorted(variables)
+                    ).tolist()
+                links += variables
+        return (
+            np.array(table),
+            np.array(links, dtype=np.int64),
+            np.array(segments, dtype=np.int64).reshape(-1, 7),
+        )
+
+    def _place_values(self, ops: list[Operation], parts: list[range]) -> list[_Part]:
+        """Give each operation its rows of values, with each part's LOGS together for one call of ``exp``."""
+        placed, end, dtype = [], 0, self.parameters.dtype
+        for part in parts:
+            start, rows, pairs = end, 2, 0
+            for index in sorted(part, key=lambda index: ops[index].kind != LOGS):
+                op = ops[index]
+                self._ops[index, VALUE], end = end, end + op.width
+                sizes = [size * len(blocks) for _, size, blocks in op.segments]
+                terms = max(sizes, default=ops[op.children[0]].width if op.kind == kernels.DENSE else 0)
+                rows, pairs = max(rows, terms + op.width), max(pairs, terms * op.width)
+            logs = slice(start, start + sum(ops[index].width for index in part if ops[index].kind == LOGS))
+            placed.append(_Part(part, logs, _zeros(rows, self._lanes, dtype), np.zeros(pairs, dtype)))
+        return placed
+
+    def _load(self, table: Floats, rows: Ints) -> None:
+        kernels.load_codes(table, rows, self._coded, self._codes)
+        for family, group in self.parameters.exponentials.items():
+            group.load(table[np.ix_(rows, group.columns)], self._features[self._feature_rows[family]])
+        for index, op in self._given:
+            logs = self._values[self._ops[index, VALUE] :][: op.width]
+            logs[:] = 0
+            for given in map(self.parameters.given.__getitem__, op.given):
+                logs[:, : len(rows)] += given.logs(table[np.ix_(rows, given.columns)]).T
+
+    def _up(self, part: _Part) -> None:
+        where, weights = (self._ops, part.ops.start, part.ops.stop, self._links), self.parameters.weights
+        buffers = self._values, self._scales, part.spare, self.parameters.tiny
+        if len(logs := self._values[part.logs]):
+            kernels.leaf_logs(*where, self._segments, weights, self._codes, self._features, *buffers)
+            np.exp(logs, out=logs)
+        kernels.upward(*where, weights, self._codes, *buffers)
+
+    def _down(self, part: _Part) -> None:
+        parameters = self.parameters
+        kernels.downward(
+            *(self._ops, part.ops.start, part.ops.stop, self._links, self._segments, parameters.weights),
+            *(self._codes, self._features, self._values, self._scales, self._flows, parameters.statistics),
+            *(part.spare, part.pairs, parameters.tiny),
+        )
+
+    def _below(self, function: Callable[[_Part], None]) -> None:
+        parallel_map(function, self._parts[:-1], self._threads)
+
+    def _tiles(self, table: Floats, rows: Ints) -> Iterator[tuple[Ints, Floats]]:
+        """Each tile's rows and their log-likelihoods, while the buffers hold its values."""
+        for start in range(0, len(rows), self._lanes):
+            own = rows[start : start + self._lanes]
+            self._load(table, own)
+            self._below(self._up)
+            self._up(self._parts[-1])
+            with np.errstate(divide="ignore"):
+                logs = np.log(self._values[self._ops[-1, VALUE]], dtype=np.float64) + LN2 * self._scales[-1]
+            yield own, np.where(logs > NEVER / 2, logs, -np.inf)[: len(own)]
+
+    def log_likelihood(self, table: Floats, rows: Ints) -> Floats:
+        """Of some rows of a C-ordered encoded table."""
+        return np.concatenate([logs for _, logs in self._tiles(table, rows)])
+
+    def accumulate(self, table: Floats, rows: Ints, weight: float = 1.0) -> Floats:
+        """Add the rows' statistics, times a weight, and return their log-likelihoods.
+
+        A row that is impossible under the current parameters adds nothing.
+        """
+        results = []
+        for own, logs in self._tiles(table, rows):
+            results.append(logs)
+            self._flows[self._ops[-1, FLOW], : len(own)] = weight * (logs > -np.inf)
+            self._down(self._parts[-1])
+            self._below(self._down)
+            for index, op in self._given:
+                flows = self._flows[self._ops[index, FLOW] :][: op.width]
+                for given in map(self.parameters.given.__getitem__, op.given):
+                    given.add(
+                        table[np.ix_(own, given.columns)], flows[:, : len(own)].T, self.parameters.statistics
+                    )
+                flows[:] = 0
+        return np.concatenate(results)
