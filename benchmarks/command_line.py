@@ -53,7 +53,7 @@ def credalpc(*arguments):
 
 
 def repeat_rows(source, path, rows):
-    header, *lines = source.read_bytes().splitlines(keepends=True)
+    header, *lines = (line + b"\n" for line in source.read_bytes().splitlines())
     with path.open("wb") as file:
         file.write(header)
         for start in range(0, rows, len(lines)):

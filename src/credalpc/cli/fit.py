@@ -34,6 +34,9 @@ def fit(
     structure: Annotated[
         str, typer.Option(metavar="NAME", help="Such as forest, naive-bayes or 'PerClass(LearnSPN())'.")
     ] = "auto",
+    training: Annotated[
+        str, typer.Option(metavar="NAME", help="Such as em, none or 'Adam(epochs=10, device=\"cuda\")'.")
+    ] = "auto",
     coverage: Annotated[float | None, _share("Promise that sets hold the true class this often.")] = None,
     per_class: Annotated[
         bool, typer.Option("--per-class", help="Promise --coverage for each class.")
@@ -64,12 +67,13 @@ def fit(
     if density and (cost or (epsilon, coverage, max_error) != (None, None, None)):
         raise ValueError("a density has no classes, so it takes no costs, guarantee or epsilon")
 
-    from credalpc.cli.settings import parse_costs, parse_epsilon, parse_structure
+    from credalpc.cli.settings import parse_costs, parse_epsilon, parse_structure, parse_training
     from credalpc.tables.training import read_training
     from credalpc.tables.writing import check_output
 
     check_output(output, [table])
     settings = {"structure": parse_structure(structure), "random_state": seed, "n_jobs": jobs}
+    settings["training"] = parse_training(training)
     level = parse_epsilon(epsilon, coverage, per_class, max_error, confidence)
     stated: dict[Kind, list[str] | None] = {"category": categorical, "number": numeric, "date": date}
     kinds = {name: kind for kind, names in stated.items() for name in names or ()}

@@ -60,7 +60,7 @@ def run(arguments: Sequence[str]) -> int:
         return _fail(
             f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error)
         )
-    except ValueError as error:
+    except (ValueError, ModuleNotFoundError) as error:
         return _fail(str(error))
     except MemoryError:
         return _fail("out of memory")

@@ -27,6 +27,8 @@ def circuit_of(model: Any) -> Any:
 def load_model(path: Path, jobs: int | None = None, epsilon: float | None = None) -> Any:
     """Load a model, to run on this machine's threads and perhaps at another level of imprecision."""
     model = credalpc.load(path)
+    if hasattr(model, "materialize"):
+        model = model.materialize()
     model.n_jobs = jobs
     if epsilon is not None:
         need_classifier(model, path, "--epsilon")

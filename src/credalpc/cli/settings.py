@@ -37,13 +37,33 @@ def parse_structure(text: str) -> Any:
         raise ValueError(f"cannot read the structure {text!r}: {reason}") from None
 
 
+def parse_training(text: str) -> Any:
+    """Read ``auto``, ``none``, or a trainer such as ``em`` or ``Adam(epochs=10)``, with literal values."""
+    if _key(text) in ("auto", "none"):
+        return "auto" if _key(text) == "auto" else None
+    try:
+        node = ast.parse(text.strip(), mode="eval").body
+        call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
+        name = {"em": "EM", "adam": "Adam"}.get(_key(ast.unparse(call.func)))
+        if name is None:
+            raise TypeError("choose from auto, none, EM and Adam")
+        return _called(name, call)
+    except (SyntaxError, TypeError, RecursionError) as error:
+        reason = error.msg if isinstance(error, SyntaxError) else error
+        raise ValueError(f"cannot read the training {text!r}: {reason}") from None
+
+
+def _called(name: str, call: ast.Call) -> Any:
+    keywords = {str(keyword.arg): _argument(keyword.value) for keyword in call.keywords}
+    return getattr(credalpc, name)(*map(_argument, call.args), **keywords)
+
+
 def _structure(node: ast.expr) -> Any:
     call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
     wanted = ast.unparse(call.func)
     for name in dir(credalpc):
         if _key(name) == _key(wanted) and _is_structure(name):
-            keywords = {str(keyword.arg): _argument(keyword.value) for keyword in call.keywords}
-            return getattr(credalpc, name)(*map(_argument, call.args), **keywords)
+            return _called(name, call)
     known = ["auto", *filter(_is_structure, dir(credalpc))]
     raise ValueError(f"there is no structure {wanted!r}; choose from {', '.join(known)}")
 

@@ -15,6 +15,7 @@ from credalpc.data.variables import Variable
 from credalpc.tables.cells import CellReader, Column
 from credalpc.tables.columns import column_names, find_column, match_columns
 from credalpc.tables.options import AUTOMATIC, ReadOptions
+from credalpc.tables.overlap import overlapped
 from credalpc.tables.sources import Batch, Source, is_text, open_source
 
 
@@ -49,7 +50,7 @@ class ScoringTable:
         self.source = source
 
     def __iter__(self) -> Iterator[Piece]:
-        return map(self._convert, self.source.batches)
+        return overlapped(self._convert, self.source.batches)
 
     def whole(self) -> Piece:
         """All the pieces as one, in memory."""

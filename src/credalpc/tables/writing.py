@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from credalpc.errors import DataError
 from credalpc.formats.atomic import atomic_write
+from credalpc.tables.overlap import overlapped
 
 # A spreadsheet runs a cell that starts with one of these, unless it is a number or the sign alone.
 _FORMULA = r"^(\s*[=+@-]|[\t\r])"
@@ -48,15 +49,19 @@ def write_table(frames: Iterable[Any], path: Path) -> None:
 
 def write_csv(frames: Iterable[Any], file: IO[bytes] | gzip.GzipFile, separator: str = ",") -> None:
     """Write data frames as one UTF-8 table. Numbers keep every digit."""
-    for index, frame in enumerate(frames):
+    for index, (names, lines) in enumerate(overlapped(lambda frame: _lines(frame, separator), frames)):
         if index == 0:
-            names = _fields(pa.array([str(name) for name in frame.columns]), separator)
-            file.write((separator.join(names.to_pylist()) + "\n").encode())
-        if len(frame):
-            fields = [_column_fields(_arrow(column), separator) for _, column in frame.items()]
-            lines = pc.binary_join_element_wise(*fields, separator, null_handling="replace")
-            file.write(pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer())
-            file.write(b"\n")
+            file.write(names.encode())
+        file.write(lines)
+
+
+def _lines(frame: Any, separator: str) -> tuple[str, Any]:
+    """The header's line, and a buffer with the rows' lines."""
+    names = _fields(pa.array([str(name) for name in frame.columns]), separator).to_pylist()
+    fields = [_column_fields(_arrow(column), separator) for _, column in frame.items()]
+    lines = pc.binary_join_element_wise(*fields, separator, null_handling="replace")
+    ended = pa.ListArray.from_arrays([0, len(lines) + 1], pa.concat_arrays([lines, pa.array([""])]))
+    return separator.join(names) + "\n", pc.binary_join(ended, "\n")[0].as_buffer()
 
 
 def _text(value: Any) -> str:
