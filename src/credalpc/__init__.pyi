@@ -22,6 +22,8 @@ from .evaluation import Evaluation as Evaluation
 from .evaluation import cross_evaluate as cross_evaluate
 from .evaluation import evaluate as evaluate
 from .formats.spflow import read_spflow as read_spflow
+from .integral import Integral as Integral
+from .integral import IntegralCircuit as IntegralCircuit
 from .learn.blend import Blend as Blend
 from .learn.chowliu import ChowLiu as ChowLiu
 from .learn.forest import Forest as Forest
@@ -30,6 +32,7 @@ from .learn.learnspn import LearnSPN as LearnSPN
 from .learn.mixture import GaussianMixture as GaussianMixture
 from .learn.naive import NaiveBayes as NaiveBayes
 from .learn.perclass import PerClass as PerClass
+from .learn.pic import PIC as PIC
 from .learn.regions.hclt import HCLT as HCLT
 from .learn.regions.images import ConvSPN as ConvSPN
 from .learn.regions.images import PoonDomingos as PoonDomingos

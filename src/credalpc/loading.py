@@ -5,6 +5,7 @@ from typing import Any
 
 from credalpc.circuit import Circuit, CredalCircuit
 from credalpc.formats.modelfile import ModelFile, read_model, refusing_invalid
+from credalpc.integral import IntegralCircuit
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -12,7 +13,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     Returns
     -------
-    Circuit, CredalCircuit, CredalClassifier or CircuitDensity
+    Circuit, CredalCircuit, IntegralCircuit, CredalClassifier or CircuitDensity
         Whichever was saved.
 
     Raises
@@ -38,4 +39,6 @@ def _restore(file: ModelFile) -> Any:
         from credalpc.estimators.density import CircuitDensity
 
         return CircuitDensity.from_file(file)
+    if file.kind == "integral":
+        return IntegralCircuit.from_file(file)
     raise ValueError(f"the kind {file.kind!r} is unknown to this version")

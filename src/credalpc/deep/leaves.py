@@ -141,7 +141,7 @@ class _Counting(Family):
         return -torch.lgamma(counts + 1)
 
     def forward(self, raw: Tensor, cells: Tensor) -> Tensor:
-        known = self._supports(cells)
+        raw, known = raw.expand(len(cells), -1, -1), self._supports(cells)
         counts = torch.where(known, cells, 0.0)
         base = torch.where(known, self._base(counts), torch.where(cells == cells, -math.inf, 0.0))
         statistics = torch.cat([counts, known], 1).to(raw.dtype)
@@ -179,9 +179,6 @@ class _Binomial(_Counting):
     def _base(self, counts: Tensor) -> Tensor:
         trials = self.trials.double()
         return torch.lgamma(trials + 1) - torch.lgamma(trials - counts + 1) + super()._base(counts)
-
-    def forward(self, raw: Tensor, cells: Tensor) -> Tensor:
-        return super().forward(raw.expand(len(cells), -1, -1), cells)
 
 
 class _Gaussian(Family):

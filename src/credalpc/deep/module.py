@@ -32,6 +32,13 @@ def device_of(device: Any) -> torch.device:
     return found
 
 
+def dtype_of(dtype: Any) -> torch.dtype:
+    """Single precision, which is the default, or double."""
+    if dtype not in (None, "float32", "float64", torch.float32, torch.float64):
+        raise ValueError(f"dtype must be float32 or float64, not {dtype!r}")
+    return torch.float64 if dtype in ("float64", torch.float64) else torch.float32
+
+
 class Differentiable(nn.Module):
     """Log-likelihoods of a layout's shape, differentiable in whatever supplies its parameters.
 
@@ -130,12 +137,10 @@ class CircuitModule(Differentiable):
         layout: Layout,
         target: int | None = None,
         device: Any = "cpu",
-        dtype: torch.dtype | None = None,
+        dtype: Any = None,
         floors: Floats | None = None,
     ) -> None:
-        place, dtype = device_of(device), dtype or torch.float32
-        if dtype not in (torch.float32, torch.float64):
-            raise ValueError(f"dtype must be torch.float32 or torch.float64, not {dtype!r}")
+        place, dtype = device_of(device), dtype_of(dtype)
         super().__init__(layout, Layers(layout, Scales.of(layout, floors), target, place), target)
         self.raw = nn.ParameterDict()
         for index, layer in enumerate(self.layers.each):

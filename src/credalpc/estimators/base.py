@@ -12,7 +12,9 @@ from credalpc.circuit import Circuit
 from credalpc.data.pixels import pixel_schema
 from credalpc.data.schema import ColumnInfo, Schema, infer_schema
 from credalpc.data.tables import Table
+from credalpc.integral import IntegralCircuit, Quadrature
 from credalpc.learn.base import Structure, TrainingSet
+from credalpc.learn.pic import as_pic
 
 Progress = Callable[[str, int, int], None]
 
@@ -56,6 +58,13 @@ class CircuitEstimator(BaseEstimator):
             raise AttributeError("feature_names_in_ exists only after fitting on a table with column names")
         return np.array(self._schema.names, dtype=object)
 
+    @property
+    def integral_(self) -> IntegralCircuit:
+        """After fitting a `PIC`, the integral circuit of which ``circuit_`` is a quadrature."""
+        if not isinstance(circuit := getattr(self, "circuit_", None), Quadrature):
+            raise AttributeError("integral_ exists only after fitting a PIC")
+        return circuit.integral
+
     def __sklearn_is_fitted__(self) -> bool:
         return "_schema" in self.__dict__
 
@@ -86,6 +95,8 @@ class CircuitEstimator(BaseEstimator):
     def _train(self, circuit: Circuit, data: TrainingSet, rng: np.random.Generator) -> Circuit:
         structure = self.structure_
         trainer = structure.default_training() if is_auto(self.training) else self.training
+        if pic := as_pic(structure):
+            return pic.learn(data, rng, trainer)
         if trainer is None:
             return circuit
         trained: Circuit = trainer.train(circuit, structure.prepare(data), rng)

@@ -28,7 +28,7 @@ from credalpc.estimators.base import CircuitEstimator, Progress, generator, is_a
 from credalpc.estimators.epsilon import best_epsilon
 from credalpc.estimators.guarantees import Guarantee
 from credalpc.estimators.novelty import NoveltyModel
-from credalpc.formats.modelfile import ModelFile, write_model
+from credalpc.formats.modelfile import ModelFile
 from credalpc.learn.auto import learn_classifier
 from credalpc.learn.base import TrainingSet
 from credalpc.learn.naive import NaiveBayes
@@ -357,7 +357,9 @@ class CredalClassifier(ClassifierMixin, CircuitEstimator):
         # A prediction that survives more than epsilon is alone in its set.
         sets, unsure = best[:, None] == np.arange(len(self.classes_)), robustness <= max(levels)
         if unsure.any():
-            sets[unsure], exact_sets = _sets(queries, Rows.of(rows.chunk(0, len(rows))[unsure], rows.columns), levels)
+            sets[unsure], exact_sets = _sets(
+                queries, Rows.of(rows.chunk(0, len(rows))[unsure], rows.columns), levels
+            )
             exact[unsure] &= exact_sets
         labels = np.fromiter(map(plain, self.classes_), dtype=object)
         return {
@@ -387,7 +389,7 @@ class CredalClassifier(ClassifierMixin, CircuitEstimator):
             )
         header |= {"classes": self.classes_, "epsilon": self.epsilon_, "costs": self._costs}
         layouts, arrays = self._novelty.contents() if self._novelty else ({}, {})
-        write_model(path, "classifier", {"circuit": self.circuit_.layout, **layouts}, header, arrays)
+        files.write_estimator(path, "classifier", self, header, layouts, arrays)
 
     @classmethod
     def from_file(cls, file: ModelFile) -> Self:
@@ -409,9 +411,8 @@ class CredalClassifier(ClassifierMixin, CircuitEstimator):
             or not np.isfinite(costs).all()
         ):
             raise ValueError("the costs are malformed")
-        model._novelty = (
-            NoveltyModel.restore(file.layouts, file.arrays, schema.variables) if file.arrays else None
-        )
+        novel = any(name.startswith("novelty") for name in file.arrays)
+        model._novelty = NoveltyModel.restore(file.layouts, file.arrays, schema.variables) if novel else None
         model._schema = schema
         return model
 

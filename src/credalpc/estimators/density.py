@@ -17,7 +17,7 @@ from credalpc.engine.threads import thread_count
 from credalpc.errors import DataError, ImpossibleEvidenceError
 from credalpc.estimators import files
 from credalpc.estimators.base import CircuitEstimator, Progress, generator
-from credalpc.formats.modelfile import ModelFile, write_model
+from credalpc.formats.modelfile import ModelFile
 from credalpc.learn.auto import learn_density
 from credalpc.learn.base import TrainingSet
 from credalpc.model.factors import Moment
@@ -181,7 +181,7 @@ class CircuitDensity(DensityMixin, CircuitEstimator):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a file that `credalpc.load` reads without running code."""
         header = files.describe_common(self)
-        write_model(path, "density", {"circuit": self.circuit_.layout}, header, {})
+        files.write_estimator(path, "density", self, header, {}, {})
 
     @classmethod
     def from_file(cls, file: ModelFile) -> Self:

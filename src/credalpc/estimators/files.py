@@ -1,5 +1,6 @@
 """An estimator's parameters and columns as plain values for the model file."""
 
+import os
 from dataclasses import astuple
 from typing import Any, TypeVar
 
@@ -11,8 +12,10 @@ from credalpc.circuit import Circuit
 from credalpc.data.schema import ColumnInfo, Schema
 from credalpc.errors import ModelFileError
 from credalpc.estimators.base import CircuitEstimator
-from credalpc.formats.modelfile import ModelFile
+from credalpc.formats.modelfile import Arrays, ModelFile, write_model
 from credalpc.formats.values import to_json
+from credalpc.integral import ENTRY, IntegralCircuit, Quadrature
+from credalpc.model.layout import Layout
 from credalpc.model.sets import LocalSet, is_built_in, set_from_json, set_to_json
 
 Estimator = TypeVar("Estimator", bound=CircuitEstimator)
@@ -70,6 +73,21 @@ def describe_common(estimator: CircuitEstimator) -> dict[str, Any]:
     }
 
 
+def write_estimator(
+    path: str | os.PathLike[str],
+    kind: str,
+    estimator: CircuitEstimator,
+    header: dict[str, Any],
+    layouts: dict[str, Layout],
+    arrays: Arrays,
+) -> None:
+    """Write an estimator's circuit, with the networks behind it if it has any, beside its own entries."""
+    if hasattr(estimator, "integral_"):
+        more = estimator.integral_.contents()
+        layouts, header, arrays = layouts | more[0], header | more[1], arrays | more[2]
+    write_model(path, kind, {"circuit": estimator.circuit_.layout, **layouts}, header, arrays)
+
+
 def restore_common(kind: type[Estimator], file: ModelFile) -> tuple[Estimator, Schema]:
     """An estimator with its circuit, and its columns, which the caller checks against that circuit."""
     header = file.header
@@ -80,5 +98,7 @@ def restore_common(kind: type[Estimator], file: ModelFile) -> tuple[Estimator, S
     if file.layouts["circuit"].is_credal:
         raise ValueError("an estimator's circuit must be precise")
     model.circuit_ = Circuit.from_layout(file.layouts["circuit"])
+    if ENTRY in header:
+        model.circuit_ = Quadrature.of(file.layouts["circuit"], IntegralCircuit.from_file(file))
     model.structure_, model.description_ = _restore(header["structure"]), str(header["description"])
     return model, schema

@@ -112,7 +112,7 @@ class Adam(Trainer):
             restart=self.restart and int(self.restart),
         )
         if not any(parameter.requires_grad for parameter in module.parameters()):
-            return module.layout
+            return module.to_layout()
         with limited_threads(data.threads):
             run = Run(module, data.values, settings, int(rng.integers(2**63)), self.checkpoint)
             return run.finish(data.progress)

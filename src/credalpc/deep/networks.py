@@ -1,0 +1,140 @@
+"""An integral circuit in torch: its networks, evaluated on a quadrature's grid, supply the parameters."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from credalpc.deep.layers import Layers, Source
+from credalpc.deep.leaves import Scales, tables
+from credalpc.deep.module import Differentiable, device_of, dtype_of
+from credalpc.model.layout import LEAF, MIX
+from credalpc.quadrature.rules import Grid
+from credalpc.quadrature.skeleton import Network, Skeleton
+
+Arrays = Mapping[str, NDArray[Any]]
+# Below this, softplus would give a weight that a matrix product in single precision cannot use.
+_LEAST_OUTPUT = -40.0
+
+
+class Functions(nn.Module):
+    """One `Network`, on every combination of the points. The last input runs fastest."""
+
+    frequencies: Tensor
+    features: Tensor
+    weights: Tensor
+    biases: Tensor
+    head_weights: Tensor
+    head_biases: Tensor
+
+    def __init__(self, network: Network, arrays: Arrays, points: Tensor, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.outputs = network.outputs
+        for name in network.shapes:
+            values = torch.tensor(arrays[name], dtype=dtype)
+            if name == "frequencies":
+                self.register_buffer(name, values)
+            else:
+                self.register_parameter(name, nn.Parameter(values))
+        inputs = torch.cartesian_prod(*[points] * network.inputs).view(-1, network.inputs)
+        angles = 2 * math.pi * self.frequencies.double() @ inputs.T
+        self.register_buffer("features", torch.cat([angles.cos(), angles.sin()]).to(dtype), False)
+
+    def forward(self) -> Tensor:
+        """``(functions, outputs, combinations)``."""
+        hidden = self.features.expand(len(self.head_weights), -1, -1)
+        for weights, biases in zip(self.weights, self.biases, strict=True):
+            hidden = torch.baddbmm(biases[..., None], weights, hidden).tanh_()
+        heads = torch.baddbmm(self.head_biases[..., None], self.head_weights, hidden)
+        return heads.view(-1, self.outputs, heads.shape[2])
+
+
+class IntegralModule(Differentiable):
+    """The quadrature of an integral circuit, trainable through its networks. `IntegralCircuit.to_torch` makes one."""
+
+    log_weights: Tensor
+
+    def __init__(
+        self,
+        skeleton: Skeleton,
+        arrays: list[Arrays],
+        grid: Grid,
+        target: int | None = None,
+        device: Any = "cpu",
+        dtype: Any = None,
+    ) -> None:
+        place, dtype = device_of(device), dtype_of(dtype)
+        layout = skeleton.layout(len(grid.points))
+        labels = {block: index for index, own in enumerate(skeleton.networks) for block in own.blocks}
+        super().__init__(layout, Layers(layout, Scales(*skeleton.scales), target, place, labels), target)
+        self.skeleton, points = skeleton, torch.tensor(grid.points)
+        self.register_buffer("log_weights", torch.tensor(np.log(grid.weights), dtype=dtype), False)
+        self.functions = nn.ModuleList(
+            Functions(network, own, points, dtype)
+            for network, own in zip(skeleton.networks, arrays, strict=True)
+        )
+        # For each network its folds, and then which of its functions they need, if not all in order.
+        self._folds: list[list[int]] = [[] for _ in arrays]
+        self.fixed = nn.ParameterDict()
+        for index, layer in enumerate(self.layers.each):
+            if layer.blocks[0] in labels:
+                self._folds[labels[layer.blocks[0]]].append(index)
+            elif layer.has_parameters:
+                raw = layer.raw(tables(skeleton.template, layer.blocks)).to(dtype)
+                self.fixed[str(index)] = nn.Parameter(raw, requires_grad=False)
+        for network, folds, functions in zip(skeleton.networks, self._folds, self.functions, strict=True):
+            blocks = [block for index in folds for block in self.layers.each[index].blocks]
+            order = torch.from_numpy(np.searchsorted(network.blocks, blocks))
+            functions.register_buffer("order", None if blocks == sorted(blocks) else order, False)
+        self.to(place)
+
+    def arrays(self) -> list[Arrays]:
+        """A copy of the networks' present arrays."""
+        return [
+            {name: values.cpu().numpy().copy() for name, values in functions.state_dict().items()}
+            for functions in self.functions
+        ]
+
+    def source(self) -> Source:
+        outputs: dict[int, Tensor] = {}
+
+        def raw(index: int) -> Tensor | None:
+            layer = self.layers.each[index]
+            label = layer.shape.label
+            if not isinstance(label, int):
+                return self.fixed.get(str(index))
+            if index not in outputs:
+                outputs.update(zip(self._folds[label], self._outputs(label), strict=True))
+            return self._raw(layer.blocks[0], outputs.pop(index))
+
+        return raw
+
+    def _outputs(self, label: int) -> list[Tensor]:
+        """A network's outputs for each of its folds."""
+        functions, folds = self.functions[label], self._folds[label]
+        outputs: Tensor = functions()
+        if len(outputs) == 1:
+            return [outputs] * len(folds)
+        if isinstance(order := functions.order, Tensor):
+            outputs = outputs.index_select(0, order)
+        return list(outputs.split([len(self.layers.each[index].blocks) for index in folds]))
+
+    def _raw(self, block: int, outputs: Tensor) -> Tensor:
+        """The parameters of blocks like this one. A weight is the rule's weight times the integrand."""
+        kind, points = self.layout.kind_list[block], len(self.log_weights)
+        if kind >= LEAF:
+            return outputs.mT.contiguous()
+        logs = softplus(outputs.clamp(min=_LEAST_OUTPUT)).log()
+        if kind == MIX:
+            return logs.mT
+        rule = self.log_weights
+        if self.skeleton.integrated(block) == 2:
+            rule = (rule[:, None] + rule).flatten()
+        given = points if self.skeleton.ranks[block] else 1
+        logs = logs.view(len(logs), -1, len(self.layout.children[block]), given, len(rule)) + rule
+        return logs.transpose(2, 3).reshape(len(logs), self.layout.width_list[block], -1)

@@ -1,0 +1,151 @@
+"""Learning integral circuits over a region graph."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+from sklearn.base import clone
+
+from credalpc.circuit import Circuit
+from credalpc.integral import IntegralCircuit, Quadrature
+from credalpc.learn.base import Structure, TrainingSet, check_range
+from credalpc.learn.marginals import table_marginals
+from credalpc.learn.perclass import PerClass
+from credalpc.learn.regions.base import RegionStructure
+from credalpc.model.nodes import Node
+from credalpc.quadrature.rules import Domain, Rule, check_domain
+from credalpc.quadrature.skeleton import Network, Sharing, Skeleton
+from credalpc.train.adam import Adam
+
+_NETWORK_RATE = 0.005
+
+
+class PIC(Structure):
+    """A probabilistic integral circuit (Gala et al. 2024), which needs torch to be learned.
+
+    Each region of the structure has a continuous latent variable in place of its units, and each sum becomes
+    an integral whose conditional density is a small network. `Adam` trains the networks through a quadrature.
+    The fitted estimator's ``circuit_`` is that quadrature, and ``integral_`` the `IntegralCircuit`.
+
+    Parameters
+    ----------
+    structure : Structure
+        One that is laid out on regions, such as `QuadGraph`, `HCLT` or `RatSPN`, or `PerClass` of one. Its
+        ``layer`` and ``leaves`` apply.
+    points : int, optional
+        The points of the quadrature in training. By default the structure's ``units``.
+    rule : {"trapezoid", "midpoint", "simpson", "gauss-legendre"}
+    domain : (low, high)
+        The range of every latent variable.
+    width : int, optional
+        Fourier features, and units in each layer of a network. By default 256 for images and otherwise 64.
+    sharing : {"composite", "full", "none"}
+        Within a layer, the integrands have one trunk and a head each (C-sharing), are one function (F-sharing),
+        or are separate networks.
+    leaf_sharing : {"auto", "composite", "full", "none"}
+        The same for leaves of one family and size. "auto" is "full" for pixels and otherwise "composite".
+    frequency : float
+        The deviation of the random frequencies, in cycles over half of the domain.
+    """
+
+    def __init__(
+        self,
+        structure: Structure,
+        points: int | None = None,
+        rule: Rule = "trapezoid",
+        domain: Domain = (-1.0, 1.0),
+        width: int | None = None,
+        sharing: Sharing = "composite",
+        leaf_sharing: Sharing | Literal["auto"] = "auto",
+        frequency: float = 1.0,
+    ) -> None:
+        self.structure = structure
+        self.points = points
+        self.rule = rule
+        self.domain = domain
+        self.width = width
+        self.sharing = sharing
+        self.leaf_sharing = leaf_sharing
+        self.frequency = frequency
+
+    @property
+    def pixels(self) -> Literal["auto", "levels", "numbers"] | None:
+        return getattr(self.structure, "pixels", None)
+
+    def prepare(self, data: TrainingSet) -> TrainingSet:
+        return _regions_of(self.structure).prepare(data)
+
+    def default_training(self) -> Adam:
+        return Adam()
+
+    def build(self, data: TrainingSet, rng: np.random.Generator) -> Node:
+        """The quadrature of untrained networks. `learn` trains them."""
+        return self.initial(data, rng).materialize().root()
+
+    def initial(self, data: TrainingSet, rng: np.random.Generator) -> IntegralCircuit:
+        """The integral circuit with random networks."""
+        points = _regions_of(self.structure).units if self.points is None else self.points
+        low, high = domain = check_domain(self.domain)
+        deviation = check_range("frequency", self.frequency, 0, 1e6, above=True) * 2 / (high - low)
+        skeleton = self._skeleton(self.prepare(data), rng)
+        weights: list[Any] = [_random(network, deviation, rng) for network in skeleton.networks]
+        return IntegralCircuit(skeleton, weights, points, self.rule, domain)
+
+    def learn(self, data: TrainingSet, rng: np.random.Generator, trainer: Any) -> Quadrature:
+        """Train new networks, and return their quadrature with the counts of the rows."""
+        if trainer is not None and not isinstance(trainer, Adam):
+            raise ValueError(f"the networks of a PIC are trained by Adam, not by {trainer!r}")
+        adam = Adam(epochs=0) if trainer is None else trainer
+        adam.check(data)
+        integral = self.initial(data, rng)
+        target = None if data.target is None else data.variables[data.target].name
+        module = integral.to_torch(target=target, device=adam.device)
+        layout = adam.run(module, data, rng, _NETWORK_RATE)
+        return Quadrature.of(layout, integral.updated(module))
+
+    def _skeleton(self, data: TrainingSet, rng: np.random.Generator) -> Skeleton:
+        # Lay the structure out with a number of units that tells latent variables from the classes.
+        classes = 1 if data.target is None else len(data.variables[data.target].categories)
+        marker = 3 if classes in (2, 4) else 2
+        structure = clone(self.structure)
+        regions = _regions_of(structure)
+        regions.set_params(**{name: marker for name in ("units", "leaf_units") if hasattr(regions, name)})
+        template = Circuit(structure.build(data, rng), data.variables).layout
+        whole, images = table_marginals(data), self.pixels is not None
+        leaf_sharing = (
+            ("full" if images else "composite") if self.leaf_sharing == "auto" else self.leaf_sharing
+        )
+        width = (256 if images else 64) if self.width is None else self.width
+        scales = np.array([whole.centre, whole.scale, 0.8 * whole.floor])
+        return Skeleton(template, marker, scales, width, self.sharing, leaf_sharing)
+
+
+def as_pic(structure: Structure) -> PIC | None:
+    """The integral circuit that a structure asks for, if any. ``PerClass(PIC(s))`` is ``PIC(PerClass(s))``."""
+    if isinstance(structure, PerClass) and isinstance(inner := structure.structure, PIC):
+        swapped: PIC = clone(inner).set_params(structure=PerClass(inner.structure))
+        return swapped
+    return structure if isinstance(structure, PIC) else None
+
+
+def _regions_of(structure: object) -> RegionStructure:
+    inner = structure.structure if isinstance(structure, PerClass) else structure
+    if not isinstance(inner, RegionStructure):
+        raise ValueError(
+            f"PIC needs a structure on regions, such as HCLT() or QuadGraph(), not {structure!r}"
+        )
+    return inner
+
+
+def _random(network: Network, deviation: float, rng: np.random.Generator) -> dict[str, Any]:
+    """Uniform weights as in a plain linear layer. The functions of a network start equal."""
+    arrays, limit = {}, 1 / math.sqrt(network.width)
+    one = network._replace(sharing="full").shapes
+    for name, shape in network.shapes.items():
+        drawn = (
+            rng.normal(0, deviation, shape)
+            if name == "frequencies"
+            else rng.uniform(-limit, limit, one[name])
+        )
+        arrays[name] = np.tile(drawn, np.floor_divide(shape, drawn.shape)).astype(np.float32)
+    return arrays

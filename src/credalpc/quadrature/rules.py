@@ -1,0 +1,50 @@
+"""Quadrature rules on an interval. All their weights are positive, so an integral becomes a mixture."""
+
+import math
+from numbers import Integral
+from typing import Any, Literal, NamedTuple, get_args
+
+import numpy as np
+
+from credalpc.arrays import Floats
+
+Rule = Literal["trapezoid", "midpoint", "simpson", "gauss-legendre"]
+Domain = tuple[float, float]
+
+
+class Grid(NamedTuple):
+    """``weights @ f(points)`` stands for the integral of f."""
+
+    points: Floats
+    weights: Floats
+
+
+def grid(points: int, rule: Rule, domain: Domain) -> Grid:
+    """The points and weights of a rule."""
+    if rule not in get_args(Rule):
+        raise ValueError(f"rule must be one of {get_args(Rule)}, not {rule!r}")
+    count: object = points
+    if not isinstance(count, Integral) or points < 2:
+        raise ValueError(f"points must be a whole number of at least 2, not {points!r}")
+    low, high = check_domain(domain)
+    if rule == "midpoint":
+        places, weights = (np.arange(points) + 0.5) / points, np.full(points, 1 / points)
+    elif rule == "gauss-legendre":
+        roots, doubled = np.polynomial.legendre.leggauss(points)
+        places, weights = (roots + 1) / 2, doubled / 2
+    else:
+        from scipy import integrate
+
+        places = np.linspace(0, 1, points)
+        weights = getattr(integrate, rule)(np.eye(points), x=places)
+    return Grid(low + (high - low) * places, (high - low) * weights)
+
+
+def check_domain(domain: Any) -> Domain:
+    try:
+        low, high = map(float, domain)
+    except (TypeError, ValueError):
+        low = high = math.nan
+    if not -math.inf < low < high < math.inf:
+        raise ValueError(f"domain must be (low, high), finite and with low below high, not {domain!r}")
+    return low, high
