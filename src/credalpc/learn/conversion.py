@@ -68,7 +68,7 @@ def _reachable(tree: Any) -> tuple[Ints, Floats, Ints, Floats, Floats]:
     cuts = _cuts(tree.threshold)
     cut = cuts.tolist()
     whole = (-np.inf, np.inf)
-    order, child, boxes = [0], [], [dict[int, tuple[float, float]]()]
+    order, child, boxes = [0], list[int](), [dict[int, tuple[float, float]]()]
     while len(child) < len(order):
         node, box = order[len(child)], boxes[len(child)]
         low, high = box.get(feature[node], whole)

@@ -63,7 +63,7 @@ class Grower:
     @cached_property
     def _x_log_x(self) -> Floats:
         counts = np.arange(len(self.table.labels) + 1.0)
-        return counts * np.log(np.maximum(counts, 1))
+        return np.asarray(counts * np.log(np.maximum(counts, 1)))
 
     @cached_property
     def reordered(self) -> NDArray[np.bool_]:
@@ -170,7 +170,7 @@ def _best_cut(
         lowest, largest = min(lowest, cells[i]), max(largest, cells[i])
         # A missing cell wraps round to 0.
         after_highest = max(after_highest, np.uint16(cells[i] + np.uint16(1)))
-    low, high = np.int64(lowest), np.int64(after_highest) - 1
+    low, high = int(np.int64(lowest)), int(np.int64(after_highest)) - 1
     if high <= low:
         return 0.0, -1
     total, before = 0, 0.0
@@ -185,7 +185,7 @@ def _best_cut(
         threshold = low + (attempt if high - low <= thresholds else _below(state, high - low))
         if 1 < thresholds < high - low:
             # Cutting between two of the rows spends the attempts where the rows are.
-            a, b = np.int64(cells[_below(state, size)]), np.int64(cells[_below(state, size)])
+            a, b = int(np.int64(cells[_below(state, size)])), int(np.int64(cells[_below(state, size)]))
             if a != b and max(a, b) != MISSING:
                 threshold = min(a, b) + _below(state, abs(a - b))
         left, after = 0, 0.0
@@ -276,7 +276,7 @@ def _grow(
     used, waiting, exhaustive = 1, 1, False
     while waiting:
         waiting -= 1
-        node, size, largest = np.int64(pending[waiting]), 0, 0
+        node, size, largest = int(np.int64(pending[waiting])), 0, 0
         nodes[0, node], nodes[1, node], nodes[2, node] = -1, 0, 0
         for label in range(classes):
             size, largest = size + counts[node, label], max(largest, counts[node, label])

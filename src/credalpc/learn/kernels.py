@@ -97,7 +97,7 @@ class Neighbours:
         lengths = _lengths(table.bins, gains)
         reaches = lengths[table.bins.offsets[1:] - 1]
         step = float(reaches.sum() or 1.0) / (LONGEST - _MOST_FEATURES)
-        most = min(_MOST_KERNELS, _MOST_CELLS // max(1, np.count_nonzero(reaches)))
+        most = min(_MOST_KERNELS, _MOST_CELLS // max(1, int(np.count_nonzero(reaches))))
         rows = np.sort(rng.permutation(len(table.labels))[:most])
         ranks = table.ranks.take(rows, axis=1).T
         centres = np.where((ranks == MISSING) | (reaches == 0), -1, ranks.astype(np.int32))
@@ -125,7 +125,7 @@ def _lengths(bins: Bins, gains: Floats) -> Floats:
     used[np.argsort(-gains, kind="stable")[_MOST_FEATURES:]] = False
     lengths = np.zeros(len(bins.masses))
     mean = gains[used].mean() if used.any() else 1.0
-    for column in np.flatnonzero(used):
+    for column in np.flatnonzero(used).tolist():
         span = bins.span(column)
         masses, weight = bins.masses[span], gains[column] / mean + _LEAST_WEIGHT
         scores = ndtri(masses.cumsum() - masses / 2)

@@ -63,7 +63,7 @@ class HeldOut:
         stakes = np.ones(len(data.variables[data.target].categories))
         if costs is not None:
             regrets = (costs - costs.min(axis=1, keepdims=True)).sum(axis=1)
-            stakes = regrets + (1e-3 * regrets.max() or 1.0)
+            stakes = np.maximum(regrets, 1e-3 * regrets.max() or 1.0)
         return cls(data, folds, (whole, masked), truth, (stakes / stakes[truth].mean())[:, np.newaxis])
 
     def log_joints(self, circuits: Sequence[Circuit], masked: bool = False) -> Floats:

@@ -148,7 +148,7 @@ class KernelDensity(Leaf):
         centres = np.full((len(columns), starts[-1]), -1, dtype=np.int32)
         centres[:, slots] = rows.reshape(len(slots), -1).T[columns]
         places, log_norms = centres.astype(np.int16), np.empty(centres.shape)
-        for k, column in enumerate(columns):
+        for k, column in enumerate(columns.tolist()):
             log_norms[k] = np.append(np.log(self._smoothed(column, np.ones((1, 1)))), 0.0)[centres[k]]
             if bins.tails[column]:
                 places[k] = np.append(positions[bins.span(column)], -1)[centres[k]]
@@ -233,7 +233,7 @@ class KernelDensity(Leaf):
             centres[own.columns, :, 0] = np.where(
                 picked < len(owners), own.centres.take(picked, 1, mode="clip"), -1
             )
-            for column in np.flatnonzero(np.isnan(rows[piece]).any(axis=0)):
+            for column in np.flatnonzero(np.isnan(rows[piece]).any(axis=0)).tolist():
                 span, centre = bins.span(column), centres[column]
                 if bins.tails[column]:
                     distances = abs(positions[span] - positions[span][centre])
@@ -242,7 +242,7 @@ class KernelDensity(Leaf):
                 weights = bins.masses[span] * np.exp(-reals[0] * distances * (centre >= 0))
                 codes[piece, column] = draw(weights * local.get(column, 1.0), rng)
         result = rows.copy()
-        for column in np.flatnonzero(np.isnan(rows).any(axis=0)):
+        for column in np.flatnonzero(np.isnan(rows).any(axis=0)).tolist():
             drawn = bins.draw(column, codes[:, column].clip(0).astype(np.int64), terms.get(column), rng)
             result[:, column] = np.where(np.isnan(rows[:, column]), drawn, rows[:, column])
         return result
