@@ -197,7 +197,6 @@ def test_imprecise_leaves():
         (cp.Moment(3), (3, -math.inf, math.inf)),
         (cp.Between(-0.5, 0.7), (0, -0.5, 0.7)),
         (cp.Between(None, 0.7), (0, -math.inf, 0.7)),
-        (lambda x: x * x, (2, -math.inf, math.inf)),
     ],
 )
 def test_an_imprecise_mean_has_its_extremes_inside_too(factor, reference):

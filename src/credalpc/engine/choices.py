@@ -99,12 +99,14 @@ def pick(frame: Frame, step: Step, k: int) -> Reals:
     scale = splat(-math.inf)
     for j in range(count):
         scale = maximum(read(frame, operands[j])[1], scale)
+    again = scale == scale
     while True:
         for j in range(count):
-            mantissa, exponent = read(frame, operands[j])
-            store(
-                values + j * LANES, aligned((mantissa * step.end, minimum(exponent, scale + _RANGE)), scale)
-            )
+            number, earlier = read(frame, operands[j]), load(values + j * LANES)
+            # Values that an earlier look passed over keep their order, and stay far larger than the rest.
+            passed = minimum(maximum(earlier * 2.0 ** (_RANGE + 60), -1e280), 1e280)
+            closer = where(number[1] > scale, passed, aligned(number, scale) * step.end)
+            store(values + j * LANES, where(again, closer, earlier))
         if kind == SIMPLEX:
             _pick_corner(values, vectors, count)
         elif kind == GREEDY:
@@ -117,11 +119,14 @@ def pick(frame: Frame, step: Step, k: int) -> Reals:
             for j in range(count):
                 store(vectors + j * LANES, splat(step.reals[k * count + j]))
         # If the pick avoided all the large values, it could not tell the rest apart: look again, closer.
-        used = _largest_used(frame, operands, vectors, count, 0)
-        again = (used < scale - _RANGE) & (used > -math.inf)
+        below = splat(-math.inf)
+        for j in range(count):
+            exponent = read(frame, operands[j])[1]
+            below = maximum(where(exponent < scale - _RANGE, exponent, below), below)
+        again = (_largest_used(frame, operands, vectors, count, 0) < scale - _RANGE) & (below > -math.inf)
         if not any_lane(again):
             return vectors
-        scale = where(again, used, scale)
+        scale = where(again, below, scale)
 
 
 @inline

@@ -24,7 +24,7 @@ from credalpc.engine.simd import (
     where,
 )
 from credalpc.engine.structs import Bytes, Integers, Reals, Record, call
-from credalpc.engine.wide import aligned, exp, log, plain
+from credalpc.engine.wide import aligned, blur, exp, is_blurred, log, plain
 
 # Taken off a gain and added to a loss, this makes a relative difference of 1e-12 a tie.
 TIE: Final = 0.5e-12
@@ -104,9 +104,10 @@ def compare(frame: Frame, task: Comparison) -> None:
     top = maximum(value[1], loss[1])
     margin = log((maximum(aligned(value, top) + aligned(loss, top), 0.0) / loss[0], top - loss[1]))
     margin = where(loss[0] == 0, 1e6, minimum(margin, 1e300))
+    doubt = where(loss[0] == 0, 0.0, blur(top))
+    dominates, margin = (value[0] > 0) & ((doubt == 0) | (margin > doubt)), margin - doubt
     store(
-        frame.work + _MARGIN,
-        where(value[0] > 0, maximum(margin, 1e-300), minimum(maximum(margin, -40.0), 0.0)),
+        frame.work + _MARGIN, where(dominates, maximum(margin, 1e-300), minimum(maximum(margin, -40.0), 0.0))
     )
 
 
@@ -199,7 +200,8 @@ def robustness(frame: Frame, task: Comparison) -> None:
     if frame.walk:
         set_level(frame, minimum(high, 1.0))
         _margin(frame, task, best, rival)
-    flag(frame, task.exact, 1, 0, ~doubtful | attained(frame, frame.root, doubtful))
+    sharp = ~is_blurred(read(frame, frame.root + frame.companion)) | (low > 1 - task.tolerance)
+    flag(frame, task.exact, 1, 0, sharp & (~doubtful | attained(frame, frame.root, doubtful)))
 
 
 @inline
@@ -251,6 +253,7 @@ def undominated(frame: Frame, task: Comparison) -> None:
                 dominated = asking & (_margin(frame, task, _ranked(frame, other), _ranked(frame, place)) > 0)
                 member, asking = member & ~dominated, asking & ~dominated
                 if other < place and any_lane(asking):
+                    doubtful |= asking & is_blurred(read(frame, frame.root + frame.companion))
                     doubtful |= asking & ~attained(frame, frame.root, asking)
         exact &= ~(member & doubtful)
         store(members + place * LANES, where(member, 1.0, 0.0))

@@ -16,10 +16,12 @@ from credalpc.engine.frame import (
 from credalpc.engine.kernel import Kernel, inline
 from credalpc.engine.simd import LANES, Mask, Vector, any_lane, gather, load, maximum, splat, store, where
 from credalpc.engine.structs import Bytes, Integers, Reals, Record
-from credalpc.engine.wide import log, plain
+from credalpc.engine.wide import close, is_blurred, log, plain
 
 # Roots are certified this far outside where Newton's steps end, relative to their size.
 _MARGIN = 2.0**-44
+# Past this many steps each reaches further than the last, which still ends outside the root.
+_MOST_STEPS = 2000
 
 
 class Evaluation(Record):
@@ -115,6 +117,17 @@ class Conditional(Record):
     exact: Bytes
 
 
+@Kernel
+def ratio(frame: Frame, task: Conditional) -> None:
+    """The one ratio of a precise circuit."""
+    run(frame, LEVEL)
+    for slot in range(frame.inputs):
+        set_input(frame, slot, splat(task.values[slot]), splat(task.evidence[slot]))
+    run(frame, INPUTS)
+    a, b = read(frame, frame.root), read(frame, frame.root + frame.companion)
+    output(frame, task.lower, 1, 0, where(b[0] == 0, math.nan, plain((a[0] / b[0], a[1] - b[1]))))
+
+
 @inline
 def _gap(frame: Frame, task: Conditional, rows: Vector, mu: Vector, starting: bool) -> tuple[Vector, Mask]:
     """Minimise ``E[values - mu * evidence]``: that over ``E[evidence]`` there, and where it is negative.
@@ -131,7 +144,7 @@ def _gap(frame: Frame, task: Conditional, rows: Vector, mu: Vector, starting: bo
     negative = a[0] < 0
     if starting:
         a, b = b, (-a[0], a[1])
-    return where(b[0] == 0, -math.inf, plain((a[0] / b[0], a[1] - b[1]))), negative
+    return where((b[0] == 0) | is_blurred(b), -math.inf, plain((a[0] / b[0], a[1] - b[1]))), negative
 
 
 @inline
@@ -142,23 +155,29 @@ def _lowest_ratio(frame: Frame, task: Conditional, rows: Vector) -> tuple[Vector
     member with much evidence could hide a member with little evidence and a far lower ratio.
     """
     spread = gather(task.spread, rows)
-    mu = trial = splat(0.0)
-    active = possible = mu == 0
-    starting = True
+    mu = trial = reach = origin = splat(0.0)
+    active = possible = patient = mu == 0
+    slope, turn = (mu, mu), 0
     while any_lane(active) and not frame.unanswered:
-        gap, negative = _gap(frame, task, rows, trial, starting)
+        gap, negative = _gap(frame, task, rows, trial, turn == 0)
         active &= negative
-        if starting:
-            possible, starting = active, False
-        mu = where(active, trial + gap, mu)
+        possible = active if turn == 0 else possible
+        patient = ~active if turn == _MOST_STEPS else patient
+        # Finding the same member again, beyond its own ratio, is rounding: reach further to get past that.
+        before, slope = slope, read(frame, frame.root + frame.companion)
+        stalled = active & (close(slope, before) | ~patient) & (splat(turn) > 1)
+        origin, mu = where(active, trial, origin), where(active, trial + gap, mu)
+        least = _MARGIN * (abs(mu) + spread) + 1e-300
+        reach = where(stalled, 16 * maximum(maximum(reach, -gap), least), where(active, least, reach))
         active &= abs(mu) < math.inf
-        trial = where(active, mu - _MARGIN * (abs(mu) + spread) - 1e-300, trial)
+        trial = where(active, mu - reach, trial)
+        turn += 1
     bounded = possible & (abs(mu) < math.inf)
-    exact = bounded
+    exact = bounded & patient
     if frame.walk:
-        # Just inside the root, the best member is one that attains it.
-        inside = where(bounded, mu + 16 * _MARGIN * (abs(mu) + spread) + 1e-200, trial)
-        exact &= attained(frame, frame.root, possible & _gap(frame, task, rows, inside, starting)[1])
+        # Just inside the root, by more than the last step's rounding, the best member is one that attains it.
+        inside = where(bounded, mu + 16 * reach + _MARGIN * abs(origin) + 1e-280, trial)
+        exact &= attained(frame, frame.root, possible & _gap(frame, task, rows, inside, turn < 0)[1])
     return where(possible, where(bounded, trial, -math.inf), math.nan), exact
 
 

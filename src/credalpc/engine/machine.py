@@ -137,7 +137,10 @@ class Machine:
                 number = fill(self._query, frame.tile.T[: frame.live], frame.level[: frame.live], *inputs)
                 lanes, width = np.minimum(np.arange(LANES), len(number[0]) - 1), slots.stop - slots.start
                 for part in range(1 + len(inputs)):
-                    start, own = slots.start + part * frame.companion, np.s_[lanes, part * width : (part + 1) * width]
+                    start, own = (
+                        slots.start + part * frame.companion,
+                        np.s_[lanes, part * width : (part + 1) * width],
+                    )
                     self._write(slice(start, start + width), (number[0][own], number[1][own]))
             else:
                 count = record["count"]

@@ -27,6 +27,9 @@ from credalpc.engine.simd import (
 
 Wide = tuple[Vector, Vector]
 
+_BLUR = 2.0**-48
+# Beyond this exponent, some 20,000 deviations from every Gaussian, a number may be off by a millionth.
+BLURRED = 2.0**28
 _LN2 = math.log(2)
 # ln 2 in two parts, the first so short that its product with a whole number is exact.
 _LN2_HIGH = math.floor(_LN2 * 2**24) / 2**24
@@ -76,6 +79,17 @@ def beyond(a: Wide, b: Wide, sign: int) -> Mask:
 def close(a: Wide, b: Wide) -> Mask:
     """Where two numbers differ by rounding at most."""
     return abs(aligned(a, b[1]) - b[0]) <= 1e-14 * abs(b[0])
+
+
+@inline
+def blur(exponent: Vector) -> Vector:
+    """How far off, relatively, a number of this size may be: it comes from a logarithm that was rounded."""
+    return where(exponent > -math.inf, maximum(abs(exponent) - 2.0**16, 0.0) * _BLUR, 0.0)
+
+
+@inline
+def is_blurred(number: Wide) -> Mask:
+    return (abs(number[1]) > BLURRED) & (number[0] != 0)
 
 
 @inline

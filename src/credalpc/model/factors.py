@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from numbers import Integral, Real
 from typing import Any, Literal
 
@@ -48,7 +49,11 @@ class OneOf:
 
     def __post_init__(self) -> None:
         object.__setattr__(
-            self, "values", (self.values,) if isinstance(self.values, str) else tuple(self.values)
+            self,
+            "values",
+            (self.values,)
+            if isinstance(self.values, str) or not np.iterable(self.values)
+            else tuple(self.values),
         )
 
 
@@ -70,11 +75,12 @@ class Window:
     width: float
 
     def __post_init__(self) -> None:
-        _check_positive(self.width, "a Window's width")
+        object.__setattr__(self, "width", _length(self.width, "a Window's width"))
 
     def around(self, cells: Floats) -> "Term":
         missing = np.isnan(cells)
-        low, high = cells - self.width / 2, cells + self.width / 2
+        half = np.maximum(self.width / 2, np.spacing(abs(cells)))
+        low, high = cells - half, cells + half
         return Term(low=np.where(missing, -math.inf, low), high=np.where(missing, math.inf, high))
 
 
@@ -85,15 +91,19 @@ class GaussianError:
     std: float
 
     def __post_init__(self) -> None:
-        _check_positive(self.std, "a GaussianError's std")
+        object.__setattr__(self, "std", _length(self.std, "a GaussianError's std"))
 
     def around(self, cells: Floats) -> "Term":
         return Term(centre=cells, spread=self.std)
 
 
-def _check_positive(value: Any, what: str) -> None:
-    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
-        raise DataError(f"{what} must be a positive number, not {value!r}")
+def _length(value: Any, what: str) -> float:
+    """A positive number, or a duration in seconds."""
+    duration = value / np.timedelta64(1, "s") if isinstance(value, np.timedelta64) else value
+    length = value.total_seconds() if isinstance(value, timedelta) else duration
+    if not isinstance(length, Real) or not 0 < float(length) < math.inf:
+        raise DataError(f"{what} must be a positive number or duration, not {value!r}")
+    return float(length)
 
 
 @dataclass(frozen=True, eq=False)

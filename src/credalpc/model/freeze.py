@@ -11,11 +11,12 @@ import numpy as np
 from credalpc.arrays import Floats, Ints
 from credalpc.data.variables import Variable
 from credalpc.errors import CircuitError
-from credalpc.model.layout import INNER_KINDS, MOST_UNITS, Layout
+from credalpc.model.layout import INNER_KINDS, MOST_UNITS, Layout, spans
 from credalpc.model.leaves.base import Leaf, as_variable
 from credalpc.model.leaves.categorical import Categorical, Indicator
 from credalpc.model.leaves.families import FAMILIES
 from credalpc.model.nodes import Mix, Node, Outer, Product, Sum, in_order, numbers
+from credalpc.model.sets import ROUNDING, TOLERANCE
 
 
 def _variables(leaves: list[Leaf], order: Sequence[str | Variable] | None) -> tuple[Variable, ...]:
@@ -138,7 +139,21 @@ def freeze(root: Node, order: Sequence[str | Variable] | None = None, normalize:
         ]
         replace(layout, parameters=np.concatenate(equal)).checked()
         layout = replace(layout, parameters=np.concatenate(_normalized(nodes, parameters)))
+    _rescale(layout, np.flatnonzero([_has_weights(node) for node in nodes]))
     return layout.checked()
+
+
+def _rescale(layout: Layout, blocks: Ints) -> None:
+    """Make rounded weights sum to 1: an error of 1e-7 would move the mean of a date by minutes."""
+    widths, starts = layout.widths[blocks], layout.parameter_start[blocks]
+    sizes = layout.parameter_start[blocks + 1] - starts
+    if len(blocks) and sizes.all() and not (sizes % widths).any():
+        places, terms = spans(starts, sizes), np.repeat(sizes // widths, widths)
+        with np.errstate(invalid="ignore", over="ignore"):
+            totals = np.add.reduceat(layout.parameters[places], terms.cumsum() - terms)
+        rounded = (abs(totals - 1) > ROUNDING) & (abs(totals - 1) <= TOLERANCE)
+        if rounded.any():
+            layout.parameters[places] /= np.repeat(np.where(rounded, totals, 1.0), terms)
 
 
 def _has_weights(node: Node) -> bool:

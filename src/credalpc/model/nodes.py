@@ -68,6 +68,8 @@ class Inner(Node):
     """A node with children."""
 
     def __init__(self, children: Iterable[Node], name: str | None) -> None:
+        if not isinstance(children, Iterable):
+            raise CircuitError(f"{type(self).__name__} takes its children as one list, not {children!r}")
         self.children, self.name = list(children), name
         if not self.children:
             raise CircuitError(f"{self!r} needs at least one child")
@@ -122,6 +124,13 @@ def weight_rows(weights: ArrayLike | LocalSet, terms: int | None, owner: object)
     return rows
 
 
+def stated_set(weights: object, imprecision: LocalSet | None, owner: object) -> LocalSet | None:
+    """The one set that a node is given, in place of its weights or around them."""
+    if isinstance(weights, LocalSet) and imprecision is not None:
+        raise CircuitError(f"{owner} has a set for its weights, and cannot have imprecision= as well")
+    return weights if isinstance(weights, LocalSet) else imprecision
+
+
 class _Weighted(Inner):
     def __init__(
         self,
@@ -136,7 +145,7 @@ class _Weighted(Inner):
         rows = weight_rows(np.full(terms, 1 / terms) if weights is None else weights, terms, self)
         rows = np.tile(rows, (units, 1)) if len(rows) == 1 and units > 1 else rows
         self.width, self.parameters, self.count = len(rows), rows.ravel(), count
-        self.imprecision = weights if isinstance(weights, LocalSet) else imprecision
+        self.imprecision = stated_set(weights, imprecision, self)
 
     def _shape(self) -> tuple[int, int]:
         """The number of terms, and the number of units that one row of weights stands for."""

@@ -16,6 +16,7 @@ from credalpc.model.polytope import vertices_of
 
 # How far from 1 a vector of weights may sum.
 TOLERANCE = 1e-6
+ROUNDING = 1e-14
 
 
 class LocalSet:
@@ -43,7 +44,7 @@ class LocalSet:
         (n, k) array
             Rows of non-negative weights that sum to 1.
         """
-        raise NotImplementedError
+        raise CircuitError(f"{type(self).__name__} must define minimize(values, weights)")
 
     def size(self) -> int | None:
         """The number of weights, if the set fixes it."""
@@ -64,7 +65,7 @@ class LocalSet:
                 f"{type(self).__name__}.minimize must return an array of shape {values.shape} whose rows are "
                 "non-negative and sum to 1"
             )
-        return np.maximum(vectors, 0.0)
+        return to_unit_sum(np.maximum(vectors, 0.0))
 
     def member(self, size: int | None, weights: Floats | None = None) -> Floats:
         """A vector well inside the set."""
@@ -92,6 +93,12 @@ def are_weights(rows: Floats, slack: float = 0.0) -> Any:
     """Which rows are non-negative and sum to 1."""
     with np.errstate(invalid="ignore", over="ignore"):
         return (rows >= -slack).all(axis=-1) & (abs(rows.sum(axis=-1) - 1) <= TOLERANCE)
+
+
+def to_unit_sum(rows: Floats) -> Floats:
+    """Rounded weights made to sum to 1. Those that already do keep every bit."""
+    totals = rows.sum(axis=-1, keepdims=True)
+    return np.where(abs(totals - 1) > ROUNDING, rows / totals, rows)
 
 
 def check_level(value: Any, what: str = "epsilon", most: float = 1.0) -> float:
@@ -185,6 +192,7 @@ class _Listed(LocalSet):
             except (TypeError, ValueError) as error:
                 what = f"{type(self).__name__}: {field.name}"
                 raise CircuitError(f"{what} must be an array of numbers, not {given!r}") from error
+            getattr(self, field.name).flags.writeable = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -243,10 +251,10 @@ class Vertices(_Listed):
         return np.asarray(self.points[(values @ self.points.T).argmin(axis=1)])
 
     def vertices(self, weights: Floats) -> Floats:
-        return np.asarray(self.points)
+        return to_unit_sum(self.points)
 
     def encode(self, weights: Floats) -> tuple[int, Floats]:
-        return encode_vertices(self.points)
+        return encode_vertices(self.vertices(weights))
 
 
 @dataclass(frozen=True, eq=False)
@@ -274,15 +282,27 @@ class Constraints(_Listed):
     def _solve(self, values: Floats) -> Floats:
         from scipy.optimize import linprog
 
-        vectors = []
         tolerances = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
-        for row in values:
-            costs = row / (abs(row).max() or 1.0)
-            result = linprog(costs, self.A, self.b, np.ones((1, len(row))), [1.0], options=tolerances)
-            if not result.success:
-                raise CircuitError("Constraints is empty: no weights that sum to 1 satisfy A @ weights <= b")
-            vectors.append(np.where(result.x > 1e-14, result.x, 0.0))
-        return np.array(vectors)
+        vectors = np.empty(values.shape)
+        for row, vector in zip(values, vectors, strict=True):
+            costs, limits = row.copy(), np.tile([0.0, np.inf], (len(row), 1))
+            while True:
+                costs /= abs(costs).max() or 1.0
+                result = linprog(
+                    costs, self.A, self.b, np.ones((1, len(costs))), [1.0], limits, options=tolerances
+                )
+                if not result.success:
+                    raise CircuitError(
+                        "Constraints is empty: no weights that sum to 1 satisfy A @ weights <= b"
+                    )
+                vector[:] = np.where(result.x > 1e-14, result.x, 0.0)
+                # If the large costs were all avoided, the solver could not see the rest: solve again without them.
+                large = abs(costs) > 1e-3
+                if vector[large].any() or not row[~large & (limits[:, 1] > 0)].any():
+                    break
+                limits[large, 1] = 0.0
+                costs = np.where(limits[:, 1] > 0, row, 0.0)
+        return vectors
 
     @cached_property
     def _hull(self) -> Vertices | None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from credalpc.data.rows import Rows, encode, encode_value
+from credalpc.data.tables import as_table
 from credalpc.errors import DataError
 from credalpc.model.factors import Between, OneOf, Soft, Term, as_term, is_factor
 from credalpc.model.layout import Layout
@@ -38,6 +39,11 @@ def evidence_of(layout: Layout, given: Any, soft: Mapping[str, Any] | None = Non
     """A dict is one query, and anything else a table with a query in each row."""
     query = soft_query(layout, soft)
     if given is not None and not isinstance(given, Mapping):
+        # An absent column is unobserved, so a misspelt one would silently drop evidence.
+        names = as_table(given).names
+        if names is not None and not layout.index.keys() <= set(names):
+            for name in names:
+                position(layout, name)
         return Evidence(encode(given, layout.variables, optional=tuple(layout.index)), query, single=False)
     terms, cells = dict(query.terms), np.full((1, len(layout.variables)), math.nan)
     for name, value in (given or {}).items():

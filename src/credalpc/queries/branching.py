@@ -181,7 +181,8 @@ class Branching:
                 elif child.value < math.inf:
                     entry = child._replace(choices=np.empty(0))
                     heapq.heappush(open_, (max(child.value, bound), -len(child.pins), next(order), entry))
-        return Minimum(min(open_[0][0], best.value) if open_ else best.value, not self.plan.relaxed, best)
+        bound = min(open_[0][0], best.value) if open_ else best.value
+        return Minimum(bound, best.attained and not self.plan.relaxed, best)
 
     def witness(self, member: Attempt) -> Layout:
         """The precise circuit that a member stands for."""

@@ -185,7 +185,17 @@ class ClassQueries:
         selection = None if classes is None else self._classes(rows, classes)
         bounds = self._expectations(rows, check_level(epsilon), np.eye(self._count), selection, exact)
         impossible = bounds.lower == math.inf
-        bounds.lower[impossible], bounds.upper[impossible] = 0.0, 1.0
+        if impossible.any():
+            found = bounds
+            bounds = Bounds(
+                np.where(impossible, 0.0, found.lower),
+                np.where(impossible, 1.0, found.upper),
+                found.exact,
+                lambda: (
+                    np.where(impossible, math.nan, found.inner_lower),
+                    np.where(impossible, math.nan, found.inner_upper),
+                ),
+            )
         return bounds if classes is None else bounds.at(np.s_[:, 0])
 
     def _expectations(

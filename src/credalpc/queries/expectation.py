@@ -8,7 +8,7 @@ import numpy as np
 
 from credalpc.arrays import Bools, Floats, Ints
 from credalpc.data.rows import Rows
-from credalpc.engine.expectations import Evaluation, evaluate
+from credalpc.engine.expectations import Conditional, ratio
 from credalpc.errors import ImpossibleEvidenceError
 from credalpc.model.factors import Term
 from credalpc.model.layout import Layout
@@ -120,19 +120,27 @@ def _split(
     present = [v for v in factors if rows.columns[v] >= 0 and v not in query.soft and v not in query.terms]
     cells = Rows(len(rows), rows.columns[present], rows.chunk).matrix() if present else np.empty((0, 0))
     if np.isnan(cells).all():
-        yield slice(None), rows, factors, 1.0
+        yield slice(None), rows, *_unit_sized(factors)
         return
     patterns, groups = np.unique(~np.isnan(cells), axis=0, return_inverse=True)
     for group, pattern in enumerate(patterns):
         indices = np.flatnonzero(groups.ravel() == group)
         observed = {present[column]: cells[indices, column] for column in np.flatnonzero(pattern)}
-        scale = math.prod((factors[v](values) for v, values in observed.items()), start=np.ones(len(indices)))
-        yield (
-            indices,
-            take(rows, indices),
-            {v: term for v, term in factors.items() if v not in observed},
-            scale,
+        unobserved, size = _unit_sized({v: term for v, term in factors.items() if v not in observed})
+        scale = math.prod(
+            (factors[v](values) for v, values in observed.items()), start=np.full(len(indices), size)
         )
+        yield indices, take(rows, indices), unobserved, scale
+
+
+def _unit_sized(factors: Factors) -> tuple[Factors, float]:
+    """Factors whose listed values are near 1 in size, and the power of two that they were divided by."""
+    sized, scale = dict(factors), 1.0
+    for variable, term in factors.items():
+        if term.weights is not None:
+            size = math.ldexp(0.5, math.frexp(abs(term.weights).max())[1])
+            sized[variable], scale = Term(weights=term.weights / size), scale * size
+    return sized, scale
 
 
 def _conditional(factors: Factors, given: Query) -> tuple[Query, Floats, Floats]:
@@ -204,12 +212,18 @@ def expectation_witness(
 ) -> Layout:
     """The member that comes closest to one end of a single query."""
     ((_, _, unobserved, scale),) = _split(evidence, factors)
-    if not unobserved:
-        return replace(table.layout, default=None, stated={})
-    problem = problem_for(table, level, unobserved, evidence)
-    branching = Branching(table, problem.query, exact)
+    if unobserved:
+        problem = problem_for(table, level, unobserved, evidence)
+        query, objective = (
+            problem.query,
+            problem.objective.only(0, int(upper != bool(np.all(np.less(scale, 0))))),
+        )
+    else:
+        # Every member that allows the evidence gives the same answer, so take the one that likes it best.
+        evidence.refuse_impossible(~_certain(table, level, evidence, 1).exact)
+        query, objective = evidence.query, Ends((-1,))
+    branching = Branching(table, query, exact)
     branching.start(evidence.rows)
-    objective = problem.objective.only(0, int(upper != bool(np.all(np.less(scale, 0)))))
     minimum = branching.minimize(objective, level) if exact else None
     member = branching.member(objective, level) if minimum is None else minimum.member
     evidence.refuse_impossible(np.array(member.value == math.inf))
@@ -222,17 +236,11 @@ def expectation(layout: Layout, factors: Factors, evidence: Evidence, threads: i
     for indices, rows, unobserved, scale in _split(evidence, factors):
         if unobserved:
             query, values, weights = _conditional(unobserved, evidence.query)
-            plan = plan_for(precise_table(layout), query)
-            task = Evaluation(
-                slots=plan.program.roots, roots=1, values=np.array([values, weights]), queries=2, detailed=1
-            )
-            task.logs = logs = np.empty((len(rows), 2))
-            task.negative, task.exact = np.empty(logs.shape, dtype=bool), np.empty(logs.shape, dtype=bool)
-            plan.run(query, evaluate, task, rows, 0.0, threads)
-            scale = scale * np.where(task.negative[:, 0], -1.0, 1.0)
+            task = Conditional(values=values, evidence=weights, lower=np.empty(len(rows)))
+            plan_for(precise_table(layout), query).run(query, ratio, task, rows, 0.0, threads)
+            result[indices] = scale * task.lower
         else:
-            logs = log_likelihood(layout, rows, threads, evidence.query)[:, np.newaxis]
-        with np.errstate(invalid="ignore"):
-            result[indices] = scale * np.exp(logs[:, 0] - logs[:, -1])
+            possible = log_likelihood(layout, rows, threads, evidence.query) > -math.inf
+            result[indices] = np.where(possible, scale, math.nan)
     evidence.refuse_impossible(np.isnan(result))
     return np.clip(result, *extent(factors))

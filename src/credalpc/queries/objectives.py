@@ -11,6 +11,7 @@ from credalpc.engine.expectations import Conditional, Evaluation, conditional, e
 from credalpc.engine.kernel import Kernel
 from credalpc.engine.program import Program
 from credalpc.engine.structs import Record
+from credalpc.engine.wide import BLURRED
 
 
 class Objective(Protocol):
@@ -58,7 +59,8 @@ class Gamble:
         return evaluate, _evaluation(program.roots, self.inputs, rows)
 
     def read(self, task: Record) -> tuple[Floats, Bools]:
-        return np.where(task.negative, -1.0, 1.0) * np.exp(np.arcsinh(task.logs)), task.exact
+        sharp = (abs(task.logs) < BLURRED / 2) | np.isinf(task.logs)
+        return np.where(task.negative, -1.0, sharp) * np.exp(np.arcsinh(task.logs)), task.exact & sharp
 
     def only(self, row: int, column: int) -> "Gamble":
         return self

@@ -19,6 +19,7 @@ from credalpc.model.sets import Contamination, ImpreciseDirichlet, LocalSet, che
 Imprecision = str | LocalSet
 # Sets that do not follow a dial are held at this level, where a stiffness is just the odds against the set.
 _HELD = 0.5
+_DIALS: dict[str, LocalSet] = {"contamination": Contamination(1), "dirichlet": ImpreciseDirichlet()}
 
 
 def has_weights(layout: Layout, block: int) -> bool:
@@ -97,6 +98,7 @@ class SetTable:
         if weighted and layout.weights(block).shape[1] == 1:
             return
         self._kind[units] = SIMPLEX
+        simplex = type(local_set) is Contamination and (not self.dialled or local_set.epsilon == 1)
         if type(local_set) is ImpreciseDirichlet:
             # A leaf that holds sums has a count for each of them.
             counts = 1.0 if holds_sums else layout.counts[units]
@@ -107,7 +109,7 @@ class SetTable:
             if not self.dialled and local_set.s == 0:
                 return
             self._stiffness[units] = counts if self.dialled else counts / local_set.s
-        elif type(local_set) is Contamination or not (weighted or holds_sums):
+        elif simplex or not (weighted or holds_sums):
             epsilon = _HELD if self.dialled else getattr(local_set, "epsilon", None)
             if epsilon is None:
                 raise CircuitError(
@@ -185,24 +187,21 @@ def precise_table(layout: Layout) -> SetTable:
 
 def dial_table(layout: Layout, imprecision: Imprecision, leaves: bool) -> SetTable:
     """Sets that grow from the precise circuit at level 0 to the whole of ``imprecision`` at level 1."""
-    named: dict[Any, LocalSet] = {"contamination": Contamination(1), "dirichlet": ImpreciseDirichlet()}
-    if type(imprecision) in (Contamination, ImpreciseDirichlet):
-        imprecision = "contamination" if type(imprecision) is Contamination else "dirichlet"
-    if not isinstance(imprecision, LocalSet) and (
-        not isinstance(imprecision, str) or imprecision not in named
-    ):
+    named = isinstance(imprecision, str) and imprecision in _DIALS
+    several = type(imprecision) is Contamination and not isinstance(imprecision.epsilon, float)
+    if not (named or isinstance(imprecision, LocalSet)) or several or type(imprecision) is ImpreciseDirichlet:
         raise CircuitError(
-            f"imprecision must be 'contamination', 'dirichlet' or a LocalSet object, not {imprecision!r}"
+            f"imprecision must be 'contamination', 'dirichlet' or one LocalSet for all nodes, not {imprecision!r}"
         )
-    # A user's set can change between calls, so its table is not kept.
-    key = (imprecision, bool(leaves)) if isinstance(imprecision, str) or is_built_in(imprecision) else None
-    table: SetTable | None = layout.cache.get(key)
-    if table is None:
-        local_set = named[imprecision] if isinstance(imprecision, str) else imprecision
+    local_set = _DIALS[imprecision] if isinstance(imprecision, str) else imprecision
+    # Of set objects only the last one's table is kept, and a user's is not reused, since it can change.
+    key = (imprecision if named else "set", bool(leaves))
+    known, table = layout.cache.get(key, (None, None))
+    if known is not local_set or not is_built_in(local_set):
         blocks = [block for block in range(len(layout.kinds)) if _eligible(layout, block, leaves)]
         table = SetTable(layout, dict.fromkeys(blocks, local_set), dialled=True, leaves=leaves)
-        if key is not None:
-            layout.cache[key] = table
+        layout.cache[key] = local_set, table
+    assert isinstance(table, SetTable)
     return table
 
 

@@ -15,7 +15,7 @@ from credalpc.engine.leaves import add_log, cells, constant_count, constants, co
 from credalpc.engine.simd import gather, splat, where
 from credalpc.errors import CircuitError
 from credalpc.model.leaves.base import Leaf, Terms, as_variable, draw
-from credalpc.model.nodes import weight_rows
+from credalpc.model.nodes import stated_set, weight_rows
 from credalpc.model.sets import LocalSet, are_weights
 
 # Up to this many categories, comparing with each is faster than looking one up in every lane.
@@ -42,6 +42,8 @@ def _log_mass(frame: Frame, step: Step) -> None:
 
 
 def _with_categories(variable: str | Variable, categories: Iterable[Any]) -> Variable:
+    if not isinstance(categories, Iterable):
+        raise CircuitError(f"the categories of {variable!r} must be a list of values, not {categories!r}")
     values = tuple(value.item() if isinstance(value, np.generic) else value for value in categories)
     return Variable(as_variable(variable).name, "category", values)
 
@@ -77,7 +79,7 @@ class Categorical(Leaf):
         if not self.variables[0].categories:
             self.variables = (_with_categories(variable, range(rows.shape[1])),)
         self.width, self.parameters = len(rows), rows.ravel()
-        self.imprecision = probabilities if isinstance(probabilities, LocalSet) else imprecision
+        self.imprecision = stated_set(probabilities, imprecision, self)
 
     def check(self) -> None:
         self._require_table(len(self.variables[0].categories), ("category",))

@@ -85,12 +85,16 @@ class Histogram(Leaf):
     def densities(self) -> Floats:
         return self.table[:, self.table.shape[1] // 2 + 1 :]
 
+    @property
+    def _mass(self) -> Floats:
+        """What rounded densities integrate to, and are divided by."""
+        return np.asarray((np.diff(self.breaks) * self.densities).sum(axis=1))
+
     def check(self) -> None:
         self._require_table(max(3, self.parameters.size // self.width // 2 * 2 + 1))
         self._require(np.isfinite(self.table).all(axis=1), "finite breaks and densities")
         with np.errstate(over="ignore", invalid="ignore"):
-            lengths = np.diff(self.breaks)
-            mass = (lengths * self.densities).sum(axis=1)
+            lengths, mass = np.diff(self.breaks), self._mass
         self._require(
             ((lengths > 0) & (self.densities >= 0)).all(axis=1), "rising breaks and no negative density"
         )
@@ -98,7 +102,7 @@ class Histogram(Leaf):
 
     def constants(self) -> Floats:
         with np.errstate(divide="ignore"):
-            return np.hstack([self.breaks, np.log(self.densities)])
+            return np.hstack([self.breaks, np.log(self.densities / self._mass[:, np.newaxis])])
 
     def _masses(self, term: Term, units: Ints | slice, paired: bool) -> tuple[Floats, Floats]:
         """The term's expectation within each bin, and the log-scale of those.
@@ -114,8 +118,7 @@ class Histogram(Leaf):
 
     def expectation(self, rows: Floats, terms: Terms, epsilon: Floats) -> LeafBounds:
         masses, log_scale = self._masses(terms[0], slice(None), paired=False)
-        # Rounded densities are scaled to a mass of 1, so that no probability exceeds it.
-        value = masses.sum(axis=0) / (np.diff(self.breaks) * self.densities).sum(axis=1)
+        value = masses.sum(axis=0) / self._mass
         return LeafBounds(value, value, log_scale)
 
     def sample(self, units: Ints, rows: Floats, terms: Terms, rng: np.random.Generator) -> Floats:

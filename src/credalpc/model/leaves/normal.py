@@ -1,19 +1,22 @@
 """Expectations of a term under normal distributions, accurate far into the tails."""
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from credalpc.arrays import Floats
+from credalpc.errors import IntractableError
 from credalpc.model.factors import Term
 
 _LOG_ROOT_TAU = 0.5 * math.log(2 * math.pi)
 # The density is neglected where its logarithm is this far below its peak within the interval.
-_DEPTH = 72.0
-_NODES = 96
+_DEPTH, _DEEPEST = 72.0, 700.0
+_NODES, _PIECES = 96, 128
 # Over an interval this short, relative to how fast the density changes, two tail areas would cancel.
 _SHORT = 1e-3
+_legendre = cache(np.polynomial.legendre.leggauss)
 
 
 def log_mass(low: Any, high: Any, length: Any) -> Floats:
@@ -48,10 +51,10 @@ def _moment(mean: Any, std: Any, power: int) -> Any:
     return moment
 
 
-def _truncated_mean(mean: Any, std: Any, low: Any, high: Any, term: Term) -> Any:
+def _truncated_mean(mean: Any, std: Any, low: Any, high: Any, term: Term, depth: float = _DEPTH) -> Any:
     """The mean of the term's integrand within the standardised interval ``[low, high]``."""
     peak = np.clip(0.0, low, high)
-    reach = 2 * _DEPTH / (np.sqrt(peak**2 + 2 * _DEPTH) + abs(peak))
+    reach = 2 * depth / (np.sqrt(peak**2 + 2 * depth) + abs(peak))
     start = np.maximum(low - peak, -reach)
     length = np.minimum(high - peak, reach) - start
 
@@ -63,19 +66,22 @@ def _truncated_mean(mean: Any, std: Any, low: Any, high: Any, term: Term) -> Any
         x, weight = density(position)
         return term.integrand(np.clip(x, term.low, term.high)) * weight
 
-    nodes, weights = np.polynomial.legendre.leggauss(_NODES)
+    nodes, weights = _legendre(_NODES if depth == _DEPTH else 4 * _NODES)
     rule = list(zip((nodes + 1) / 2, weights / 2, strict=True))
     total = sum(weight * density(node)[1] for node, weight in rule)
     if term.function is None:
         return sum(weight * weighted(node) for node, weight in rule) / total
     from scipy.integrate import quad_vec
 
-    # A user's function may jump, so the rule has to adapt.
-    breaks = np.linspace(0, 1, 17)[1:-1]
-    return (
-        quad_vec(weighted, 0, 1, epsabs=1e-300, epsrel=1e-11, norm="max", points=breaks, limit=2000)[0]
-        / total
-    )
+    # A user's function may jump, so the rule has to adapt, and may grow, so it may have to go further out.
+    breaks = np.linspace(0, 1, _PIECES + 1)[1:-1]
+    integral = quad_vec(weighted, 0, 1, epsabs=1e-300, epsrel=1e-11, norm="max", points=breaks, limit=2000)[0]
+    left_out = abs(weighted(0)) * (low - peak < -reach) + abs(weighted(1)) * (high - peak > reach)
+    if np.any(left_out > np.maximum(1e-13 * sum(abs(weighted(point)) for point in breaks), 1e-300)):
+        if depth < _DEEPEST:
+            return _truncated_mean(mean, std, low, high, term, min(2 * depth, _DEEPEST))
+        raise IntractableError("the function grows too fast in a Gaussian's tails to be integrated")
+    return integral / total
 
 
 def normal_expectation(mean: Any, std: Any, term: Term) -> tuple[Floats, Floats]:

@@ -1,6 +1,7 @@
 """The Poisson distribution. Its imprecise form is contaminated by any distribution of counts."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -96,18 +97,22 @@ class Poisson(Leaf):
             raise IntractableError(f"{self!r} cannot sum over counts beyond {_MOST_COUNTS:,}")
         return np.arange(math.ceil(count), dtype=np.float64)
 
-    def _weighted(self, term: Term, units: Ints | slice) -> tuple[Floats, Floats, Floats]:
-        """The counts, the term at each for each row, and the log-mass of each for each unit."""
+    def _weighted(self, term: Term, units: Ints | slice) -> tuple[Floats, ...]:
+        """The counts, the term at each for each row as a value and a log-scale, and each unit's log-masses."""
         counts = self._counts(term)
-        values = np.atleast_2d(term(counts))
-        return counts, values, self._log_masses(counts, units)
+        parts = np.broadcast_arrays(np.atleast_2d(replace(term, centre=None)(counts)), term.log_noise(counts))
+        return counts, *parts, self._log_masses(counts, units)
 
     def expectation(self, rows: Floats, terms: Terms, epsilon: Floats) -> LeafBounds:
         from scipy.special import logsumexp
 
         term = terms[0]
-        _, values, logs = self._weighted(term, slice(None))
-        parts = [logsumexp(logs, b=row, axis=1, return_sign=True) for row in values]
+        _, values, noise, logs = self._weighted(term, slice(None))
+        parts = [
+            logsumexp(logs + more, b=row, axis=1, return_sign=True)
+            for row, more in zip(values, noise, strict=True)
+        ]
+        values = values * np.exp(noise)
         log_scale, sign = (np.array(part) for part in zip(*parts, strict=True))
         if not epsilon.any():
             return LeafBounds(sign, sign, log_scale)
@@ -127,9 +132,9 @@ class Poisson(Leaf):
     def sample(self, units: Ints, rows: Floats, terms: Terms, rng: np.random.Generator) -> Floats:
         if not terms:
             return rng.poisson(self.table[units]).astype(np.float64)
-        counts, values, logs = self._weighted(terms[0], units)
+        counts, values, noise, logs = self._weighted(terms[0], units)
         with np.errstate(divide="ignore"):
-            logs = logs + np.log(values)
+            logs = logs + noise + np.log(values)
         return counts[draw(np.exp(logs - logs.max(axis=1, keepdims=True)), rng), np.newaxis]
 
     def mode(self, units: Ints, rows: Floats) -> tuple[Floats, Floats]:
