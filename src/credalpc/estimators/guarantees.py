@@ -162,8 +162,10 @@ class MaxError(Guarantee):
         spent = min(round(2 * math.sqrt(len(truth))), (len(truth) - self.rows_needed()) // 3)
         pilot, tested = np.split(np.random.default_rng(0).permutation(len(truth)), [spent])
         values = rows.matrix()
-        levels, shares = _grid(queries.robustness(Rows.of(values[pilot]))[0] if spent else np.empty(0))
-        answered, errors = _count_answers(queries, values[tested], truth[tested], levels)
+        robustness = queries.robustness(Rows.of(values))[0]
+        wrong = queries.best(queries.posterior(Rows.of(values))) != truth
+        levels, shares = _grid(robustness[pilot])
+        answered, errors = _count_answers(queries, values[tested], robustness[tested], wrong[tested], levels)
         return float(levels[self._least_cautious(answered, errors, shares * len(tested))])
 
     def _least_cautious(self, answered: Ints, errors: Ints, planned: Floats) -> int:
@@ -188,11 +190,16 @@ class MaxError(Guarantee):
         an unlucky error among the few surest rows does not end the search.
         """
         risk = 1 - self.confidence
-        starts = max(1, min(4, round(math.log2(planned[-1] / self.rows_needed()))))
-        first = min(1.2 * self._flawless_rows(risk / starts), planned[-1])
-        counts = np.geomspace(first, max(first, 0.7 * planned[-1]), starts)
-        at = np.minimum(np.searchsorted(planned, counts), len(planned) - 1)
-        return np.bincount(at, minlength=len(planned)) * (risk / starts)
+        starts = max(1, min(3, round(math.log2(planned[-1] / self.rows_needed()))))
+        # Some is kept for answering every row, the best chance of a model whose errors are few but scattered.
+        kept = 0.2 * risk if starts > 1 else 0.0
+        each = (risk - kept) / starts
+        first = min(1.2 * self._flawless_rows(each), planned[-1])
+        counts = np.geomspace(first, max(first, 0.6 * planned[-1]), starts)
+        sizes = np.zeros(len(planned))
+        np.add.at(sizes, np.minimum(np.searchsorted(planned, counts), len(planned) - 1), each)
+        sizes[-1] += kept
+        return sizes
 
     def _refusal(self, answered: Ints, errors: Ints, p_values: Floats) -> str:
         from scipy.special import bdtr
@@ -222,15 +229,16 @@ def _grid(robustness: Floats) -> tuple[Floats, Floats]:
     return levels, shares
 
 
-def _count_answers(queries: ClassQueries, values: Floats, truth: Ints, levels: Floats) -> tuple[Ints, Ints]:
-    """How many rows each falling level answers, and how many wrongly, by the rule that predictions use."""
+def _count_answers(
+    queries: ClassQueries, values: Floats, robustness: Floats, wrong: Bools, levels: Floats
+) -> tuple[Ints, Ints]:
+    """How many rows each level answers, and how many wrongly, by the rule that predictions use."""
     answered, errors = np.zeros((2, len(levels)), dtype=np.int64)
     for index, level in enumerate(levels):
-        if len(truth):
-            sets = queries.sets(Rows.of(values), float(level))[0]
-            single = sets.sum(axis=1) == 1
-            answered[index] = single.sum()
-            errors[index] = (single & (sets.argmax(axis=1) != truth)).sum()
-            # Sets only shrink from here on, so an answered row is settled.
-            values, truth = values[~single], truth[~single]
-    return np.cumsum(answered), np.cumsum(errors)
+        single = robustness > level
+        # Robustness is the lower end of a narrow bracket. Within it, only the set itself can tell.
+        close = np.flatnonzero(~single & (level <= robustness * (1 + 2e-4) + 2e-12))
+        if len(close):
+            single[close] = queries.sets(Rows.of(values[close]), float(level))[0].sum(axis=1) == 1
+        answered[index], errors[index] = single.sum(), (single & wrong).sum()
+    return answered, errors
