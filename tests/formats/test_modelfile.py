@@ -16,6 +16,7 @@ from credalpc.formats import modelfile
 from credalpc.formats.modelfile import read_container, read_model, write_container, write_model
 
 ROWS = np.array([[0, 0.5, 1, 0.5], [1, -2, 3, 1.5], [np.nan, 1, np.nan, np.nan]])
+FORGERIES = 100
 
 
 def circuit():
@@ -235,6 +236,34 @@ def test_a_forged_circuit_is_refused_or_valid(path, forge, no_sync):
             assert (getattr(scores, "upper", scores) < np.inf).all()
         loaded += 1
     assert 0 < loaded < 500
+
+
+def table():
+    rng = np.random.default_rng(0)
+    numbers = rng.normal(size=(60, 2))
+    X = pd.DataFrame({"a": numbers[:, 0], "b": numbers[:, 1], "c": rng.choice(list("xyz"), 60)})
+    return X, np.where(numbers.sum(axis=1) > 0, "up", "down")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("forge", [forged_arrays, forged_header])
+@pytest.mark.parametrize(
+    "structure",
+    [cp.PerClass(cp.LearnSPN()), cp.Forest(n_trees=2), cp.GaussianMixture(components=2)],
+    ids=repr,
+)
+def test_a_forged_classifier_is_refused_or_answers_sensibly(path, structure, forge, no_sync):
+    X, y = table()
+    cp.CredalClassifier(structure, epsilon=0.1, random_state=0).fit(X, y).save(path)
+    rows = X[:6].mask(np.eye(6, 3, dtype=bool))
+    for model in loaded_forgeries(path, forge, FORGERIES):
+        try:
+            decisions = model.decide(rows)
+        except cp.DataError:
+            # The forged model is valid, but for other columns.
+            continue
+        figures = decisions[["probability", "lower", "upper", "robustness"]].to_numpy()
+        assert ((figures >= 0) & (figures <= 1)).all()
 
 
 def test_the_header_is_plain_json(path):

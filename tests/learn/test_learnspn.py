@@ -250,3 +250,8 @@ def test_bad_parameters_are_named(structure, message):
 
 def test_searches_reach_the_inner_structure():
     assert clone(cp.PerClass(cp.LearnSPN()).set_params(structure__min_rows=40)).structure.min_rows == 40
+
+
+def test_a_classifier_names_a_bad_inner_structure():
+    with pytest.raises(ValueError, match="needs a structure"):
+        cp.CredalClassifier(cp.PerClass("auto")).fit(mixed(20)[:, :-1], [0, 1] * 10)

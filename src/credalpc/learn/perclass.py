@@ -32,15 +32,19 @@ class PerClass(Structure):
     def pixels(self) -> Literal["auto", "levels", "numbers"] | None:
         return getattr(self.structure, "pixels", None)
 
-    def prepare(self, data: TrainingSet) -> TrainingSet:
-        return self.structure.prepare(data)
-
-    def default_training(self) -> Any:
-        return self.structure.default_training()
-
-    def build(self, data: TrainingSet, rng: np.random.Generator) -> Node:
+    def _inner(self) -> Structure:
         if not isinstance(self.structure, Structure):
             raise ValueError(f"PerClass needs a structure such as LearnSPN(), not {self.structure!r}")
+        return self.structure
+
+    def prepare(self, data: TrainingSet) -> TrainingSet:
+        return self._inner().prepare(data)
+
+    def default_training(self) -> Any:
+        return self._inner().default_training()
+
+    def build(self, data: TrainingSet, rng: np.random.Generator) -> Node:
+        inner = self._inner()
         if data.target is None:
             raise ValueError(f"PerClass needs a class column; for a density use {self.structure!r} itself")
         table = Marginals.of(data.values, data.variables)
@@ -57,7 +61,7 @@ class PerClass(Structure):
                 values = data.values[np.ix_(np.flatnonzero(labels == code), informative)]
                 progress = partial(_report, data, int(counts[:code].sum()), len(values))
                 rows = Subset(values, whole.variables, None, data.threads, progress, whole=whole)
-                factors.append(self.structure.build(rows, np.random.default_rng(seed)))
+                factors.append(inner.build(rows, np.random.default_rng(seed)))
             else:
                 factors += whole.leaves()
             branches.append(product(factors))
