@@ -103,7 +103,8 @@ def test_expectations_and_their_witnesses(factors, given, soft, local_set):
 def test_a_function_of_features_and_class_is_exact_where_plain_nodes_must_branch():
     block, plain = (pc.credal(SETS[0]) for pc in both(random_trees(1, trees=1, depth=2)))
     factors, given = QUESTIONS[-1][:2]
-    assert (expected := plain.expectation(factors, given, exact=True)).exact
+    expected = plain.expectation(factors, given, exact=True)
+    assert expected.exact
     same(block.expectation(factors, given), expected)
 
 
@@ -233,3 +234,18 @@ def test_damaged_arrays_are_refused_or_still_a_distribution():
             logs = log_likelihood(damaged, X)
             assert logs[0] == pytest.approx(0, abs=1e-9) and not np.isnan(logs).any()
     assert refused > 500
+
+
+@pytest.mark.parametrize(("exponent", "categories"), [(0.0, 32), (0.5, 32), (0.5, 0)])
+def test_batches_groups_and_crowns_do_not_change_the_pooled_mean(exponent, categories, monkeypatch):
+    """Trees deeper than their crowns, more of them than one group holds, and rows for several batches."""
+    monkeypatch.setattr(steps, "_BATCH", 1000)
+    monkeypatch.setattr(steps, "_CROWN_CATEGORIES", categories)
+    trees = random_trees(15, trees=19, depth=12, exponent=exponent)
+    X = np.vstack([random_rows(1, 150, missing=0), random_rows(2, 150, missing=0.5)])
+    pooled = cp.Circuit(cp.Sum([trees]))
+    # A block with two readers is evaluated tree by tree.
+    apart = cp.Circuit(cp.Sum([cp.Sum([trees]), cp.Sum([trees])]))
+    assert_allclose(pooled.predict_proba(X, "y"), apart.predict_proba(X, "y"), rtol=1e-11)
+    assert_allclose(pooled.log_likelihood(np.asfortranarray(X)), apart.log_likelihood(X), atol=1e-11)
+    assert_array_equal(pooled.log_likelihood(X[149:150]), pooled.log_likelihood(X)[149])

@@ -16,13 +16,16 @@ from credalpc.engine.wide import widen
 from credalpc.errors import CircuitError
 from credalpc.model.layout import LEAF, SUM, Layout, Stack
 from credalpc.model.leaves.base import LeafBounds, Site
-from credalpc.model.leaves.categorical import Categorical
+from credalpc.model.leaves.categorical import Categorical, look_up, lookup_table
 from credalpc.model.leaves.nested import Nested
 from credalpc.model.sets import ImpreciseDirichlet
 from credalpc.queries import steps
 from credalpc.queries.nested import NestedBlock
 from credalpc.queries.query import Channel, Query, Shape
 from credalpc.queries.settable import SetTable
+
+# From this many units on, a lone categorical leaf is looked up, with no logarithms.
+_WIDE = 4
 
 
 class Mode(NamedTuple):
@@ -108,6 +111,9 @@ class LeafSteps:
 
     def _density(self, blocks: list[int], end: int) -> Slots:
         layout, imprecise = self._layout, blocks[0] in self._table.sets
+        alone = len(blocks) == 1 and not imprecise and not self._mode.largest
+        if alone and layout.family(blocks[0]) is Categorical and layout.width_list[blocks[0]] >= _WIDE:
+            return self._look_up(blocks[0])
         operands: dict[tuple[Kernel, bool], list[int]] = defaultdict(list)
         for peaks in (False, True)[: 1 + self._mode.largest]:
             constants = _constants(layout, peaks)
@@ -131,6 +137,15 @@ class LeafSteps:
             }
             out = self._builder.step(kernel, width, data=data, stage=stage, into=out, reals=reals, **fields)
         return self._builder.step(leaves.exponentiate, width, stage=stage, into=out)
+
+    def _look_up(self, block: int) -> Slots:
+        layout, weights = self._layout, self._layout.weights(block)
+        if ("lookup", block) not in layout.cache:
+            layout.cache["lookup", block] = lookup_table(weights)
+        fields: dict[str, Any] = {"option": layout.children[block][0], "reals": layout.cache["lookup", block]}
+        return self._builder.step(
+            look_up, len(weights), cost=8 * len(weights), count=weights.shape[1], **fields
+        )
 
     def value(self, block: int, channel: Channel) -> Value:
         """Both ends of a leaf on its own."""

@@ -101,6 +101,14 @@ def add_end(
         return [
             operands[j if shared else k * count + j] for k, j in enumerate(weights.argmax(axis=1).tolist())
         ]
+    if not imprecise and not largest and width == 1 and len(set(operands)) < count:
+        # A leaf that pools its units gives the same slot for all of them.
+        distinct, places = np.unique(operands, return_inverse=True)
+        operands, weights, count = (
+            distinct.tolist(),
+            np.bincount(places, weights[0])[np.newaxis],
+            len(distinct),
+        )
     if largest:
         kernel = sums.take_largest
     elif block in table.general:

@@ -9,8 +9,7 @@ from credalpc.engine.jit import jit
 from credalpc.model.leaves.base import Terms, draw
 from credalpc.model.leaves.binned import Codes
 from credalpc.model.leaves.forest.general import ForestQuestion
-from credalpc.model.leaves.forest.nodes import CHILD, FEATURE
-from credalpc.model.leaves.forest.steps import Weighted
+from credalpc.model.leaves.forest.nodes import CHILD, FEATURE, Weighted
 from credalpc.model.leaves.forest.tapes import Evidence
 
 

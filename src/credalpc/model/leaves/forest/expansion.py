@@ -7,8 +7,7 @@ from credalpc.data.variables import Variable
 from credalpc.model.leaves.base import Leaf, LeafBounds, Terms, draw
 from credalpc.model.leaves.binned import Bins
 from credalpc.model.leaves.categorical import Indicator
-from credalpc.model.leaves.forest.nodes import CHILD, FEATURE
-from credalpc.model.leaves.forest.steps import Weighted
+from credalpc.model.leaves.forest.nodes import CHILD, FEATURE, Weighted
 from credalpc.model.nodes import Node, Product, Sum
 
 

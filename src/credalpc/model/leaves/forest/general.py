@@ -10,8 +10,7 @@ from credalpc.arrays import Floats, Ints
 from credalpc.model.factors import Term
 from credalpc.model.leaves.base import Terms
 from credalpc.model.leaves.binned import Bins
-from credalpc.model.leaves.forest.nodes import CHILD, FEATURE
-from credalpc.model.leaves.forest.steps import Weighted
+from credalpc.model.leaves.forest.nodes import CHILD, FEATURE, Weighted
 from credalpc.model.leaves.forest.tapes import Evidence, Tape, fold
 from credalpc.model.leaves.nested import Choose
 

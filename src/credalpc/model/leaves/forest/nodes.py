@@ -121,6 +121,25 @@ class Partition:
         return survey
 
 
+@dataclass(frozen=True, eq=False)
+class Weighted:
+    """A partition with the weights of its sums.
+
+    Attributes
+    ----------
+    weight : (nodes,) array
+        Of the branch into each node, and 1 at a root.
+    count : (nodes,) array
+    classes : (rows, classes) array
+        Without a class variable, one row that holds a 1.
+    """
+
+    partition: Partition
+    weight: Floats
+    count: Floats
+    classes: Floats
+
+
 def shuffled_sizes(bins: Bins) -> Ints:
     """Per feature, how many of its bins each tree puts in an order of its own."""
     return np.where((bins.tails == 0) & (bins.sizes > 2), bins.sizes, 0)

@@ -1,124 +1,208 @@
 """Which of the forest's kernels a program runs, and where they keep their numbers."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from credalpc.arrays import Floats
+from credalpc.arrays import Floats, Ints
 from credalpc.engine.frame import LEVEL, LOWER, ROWS, UPPER
 from credalpc.engine.program import Slots, Value
 from credalpc.engine.simd import LANES
 from credalpc.model.leaves.base import Site
-from credalpc.model.leaves.forest import kernels
-from credalpc.model.leaves.forest.nodes import CHILD, FEATURE, Partition
+from credalpc.model.leaves.binned import Codes
+from credalpc.model.leaves.forest import bounding, pooling, walking
+from credalpc.model.leaves.forest.nodes import CHILD, FEATURE, Weighted
 
 # The most nodes that a tile's forks keep from one pass to the next, at four bytes each.
 _TAPE = 1 << 22
+# The floats in a batch of tiles and the nodes in a group of trees: together they fit a core's own cache.
+_BATCH, _GROUP = 1 << 16, 1 << 15
+# A split in a crown costs about as much as one lane's step, so it pays once a tile sends it a row.
+_CROWN_SHARE = 1 / LANES
+_CROWN_CATEGORIES = 32
 
 
-@dataclass(frozen=True, eq=False)
-class Weighted:
-    """A partition with the weights of its sums.
+def _children(forest: Weighted, splits: Ints) -> Ints:
+    return np.asarray(forest.partition.nodes[splits, CHILD, np.newaxis] + np.arange(2))
 
-    Attributes
-    ----------
-    weight : (nodes,) array
-        Of the branch into each node, and 1 at a root.
-    count : (nodes,) array
-    classes : (rows, classes) array
-        Without a class variable, one row that holds a 1.
-    """
 
-    partition: Partition
-    weight: Floats
-    count: Floats
-    classes: Floats
+def _levels(forest: Weighted) -> Iterator[Ints]:
+    """The splits, depth by depth."""
+    level = forest.partition.starts[:-1]
+    while len(level := level[forest.partition.nodes[level, FEATURE] >= 0]):
+        yield level
+        level = _children(forest, level).ravel()
 
-    @cached_property
-    def reach(self) -> Floats:
-        """For a row with a value at every split on the way, the factor by which each node's path multiplies."""
-        nodes, gain = self.partition.nodes, self.partition.survey.gain
-        reach, level = np.ones(len(nodes)), self.partition.starts[:-1]
-        while len(level := level[nodes[level, FEATURE] >= 0]):
-            above, level = reach[level].repeat(2), (nodes[level, CHILD, np.newaxis] + np.arange(2)).ravel()
-            reach[level] = above * self.weight[level] * gain[level]
-        return reach
 
-    @cached_property
-    def _records(self) -> dict[tuple[bool, bool], tuple[kernels.Forest, int]]:
-        return {}
+def _reach(forest: Weighted) -> Floats | None:
+    """By how much the path to each node multiplies a row that settles every split on it; None if always 1."""
+    reach = forest.weight * forest.partition.survey.gain
+    reach[forest.partition.starts[:-1]] = 1.0
+    if reach.min() > 1 - 1e-14 and reach.max() < 1 + 1e-14:
+        return None
+    for level in _levels(forest):
+        reach[_children(forest, level)] *= reach[level, np.newaxis]
+    return reach
 
-    def _sizes(self, pooled: bool, counting: bool, room: int) -> dict[str, int]:
-        """The floats that each part of the memory takes."""
-        partition, classes = self.partition, self.classes.shape[1]
-        trees, depths = len(partition.starts) - 1, partition.survey.depths
-        sizes = {
-            "at_lanes": 2 * LANES,
-            "at_codes": len(partition.shuffled) * LANES // 2,
-            "at_density": 2 * LANES,
-            "at_gamble": (2 * classes + 4) * LANES,
-            "at_values": 2 * partition.largest + 2,
-            "at_tape": (room + partition.largest) // 2 + 2,
+
+def _crown_nodes(forest: Weighted) -> Ints:
+    """The splits that enough of the training rows reached, in rising order."""
+    partition, found = forest.partition, [np.empty(0, dtype=np.int64)]
+    # The last entry serves the cells.
+    fits = np.append((partition.shuffled < 0) | (partition.bins.sizes <= _CROWN_CATEGORIES), False)
+    level, shares = partition.starts[:-1], np.ones(len(partition.starts) - 1)
+    while (kept := fits[partition.nodes[level, FEATURE]] & (shares >= _CROWN_SHARE)).any():
+        found.append(level[kept])
+        counts = forest.count[_children(forest, level[kept])] + 0.5
+        shares = (shares[kept, np.newaxis] * counts / counts.sum(axis=1, keepdims=True)).ravel()
+        level = _children(forest, level[kept]).ravel()
+    return np.sort(np.concatenate(found))
+
+
+def _splits(forest: Weighted, targets: Codes, nodes: Ints) -> Codes:
+    """Some splits as `pooling` reads them."""
+    table = np.empty((len(nodes), pooling.SPLIT_FIELDS), dtype=np.int32)
+    table[:, :3] = forest.partition.nodes.take(nodes, axis=0)
+    table[:, 0] *= LANES
+    table[:, 3], table[:, 2] = targets[table[:, 2] + 1], targets[table[:, 2]]
+    return table
+
+
+def _crowns(forest: Weighted, targets: Codes, nodes: Ints) -> Codes:
+    partition, bits = forest.partition, np.zeros(len(nodes), dtype=np.int64)
+    feature, threshold, _ = partition.nodes[nodes].T
+    trees, starts = np.searchsorted(partition.starts, nodes, "right") - 1, partition.shuffled[feature]
+    sizes = np.where(starts >= 0, partition.bins.sizes[feature], 0)
+    for category in range(sizes.max(initial=0)):
+        own = np.flatnonzero(sizes > category)
+        code = starts[own] + category
+        bits[own] |= (partition.positions[trees[own], code] > threshold[own]).astype(np.int64) << (
+            31 - code % 32
+        )
+    table = np.column_stack([_splits(forest, targets, nodes), targets[nodes], bits]).astype(np.int32)
+    table[starts >= 0, 1] = np.iinfo(np.int32).max
+    return table
+
+
+def _groups(starts: Ints) -> Ints:
+    """The first tree of each group, then the number of trees."""
+    firsts = [0]
+    for tree, stop in enumerate(starts[2:].tolist(), 1):
+        if tree - firsts[-1] == pooling.MOST_IN_GROUP or stop - starts[firsts[-1]] > _GROUP:
+            firsts.append(tree)
+    return np.array([*firsts, len(starts) - 1])
+
+
+class ForestSteps:
+    """Emits one forest into any number of programs, and keeps alive the records that they point to."""
+
+    def __init__(self, forest: Weighted) -> None:
+        self._forest, self._depths = forest, forest.partition.survey.depths
+        self._records: dict[tuple[bool, bool], tuple[walking.Forest, int]] = {}
+
+    def _shared(self) -> walking.Forest:
+        forest, partition, bins = self._forest, self._forest.partition, self._forest.partition.bins
+        certain = (forest.classes.max(axis=1) == 1) & (np.count_nonzero(forest.classes, axis=1) == 1)
+        return walking.Forest(
+            trees=len(self._depths),
+            features=len(bins.variables),
+            classes=forest.classes.shape[1],
+            categories=partition.positions.shape[1],
+            probabilities=forest.classes,
+            certain=np.where(certain, forest.classes.argmax(axis=1), -1).astype(np.int32),
+            weight=forest.weight,
+            count=forest.count,
+            gain=partition.survey.gain,
+            inverse=partition.survey.inverse,
+            batch=1,
+            tile_size=walking.DENSITY_SIZE + (len(bins.variables) + 1) * LANES // 2,
+            **{name: getattr(partition, name) for name in ("starts", "nodes", "positions", "shuffled")},
+            **{name: getattr(bins, name) for name in ("offsets", "edges", "tails", "log_densities")},
+        )
+
+    def _for_pooling(self, record: walking.Forest) -> dict[str, int]:
+        """Complete a record, and return the floats that each of its own parts of the memory takes."""
+        forest, starts, nodes = self._forest, self._forest.partition.starts, self._forest.partition.nodes
+        splits, cells = np.flatnonzero(nodes[:, FEATURE] >= 0), np.flatnonzero(nodes[:, FEATURE] < 0)
+        kinds = np.where(
+            record.certain >= 0, record.certain * LANES, ~np.arange(len(record.certain), dtype=np.int32)
+        )
+        targets, rows = np.empty(len(nodes), dtype=np.int32), nodes[cells, CHILD]
+        targets[splits] = pooling.SPLIT_FIELDS * np.arange(len(splits))
+        if (reach := _reach(forest)) is None:
+            # Cells that share their probabilities have the same outcome, and most share a few.
+            targets[cells], record.outcomes, record.reach = -2 - rows, kinds, np.ones(len(kinds))
+        else:
+            targets[cells], record.outcomes, record.reach = (
+                -2 - np.arange(len(cells)),
+                kinds[rows],
+                reach[cells],
+            )
+        crowns = _crown_nodes(forest)
+        record.crowns, record.crown_starts = _crowns(forest, targets, crowns), np.searchsorted(crowns, starts)
+        record.splits, record.roots = _splits(forest, targets, splits), targets[starts[:-1]]
+        record.groups, places = _groups(starts), pooling.MOST_IN_GROUP * LANES
+        record.totals, record.tile_size = record.tile_size, record.tile_size + record.classes * LANES
+        record.batch = max(_BATCH // record.tile_size, 1)
+        return {
+            "at_values": (int(self._depths.max()) + 2) * pooling.SHELF,
+            "at_targets": places // 2,
+            "at_queue": places * (int(self._depths.max()) + 1) // 2,
+            "at_positions": record.features * (LANES + 1),
         }
-        if not pooled:
-            sizes["at_trees"] = trees * (kernels.TREE_VECTORS + classes) * LANES
-            sizes["at_depths"] = trees // 2 + 1
-            sizes["at_forks"] = trees * kernels.FORK_FIELDS * LANES // 2
-            sizes["at_paths"] = (int(depths.sum()) + 1) * LANES << counting
-        return sizes
 
-    def record(self, pooled: bool, counting: bool) -> tuple[kernels.Forest, int]:
+    def _for_bounding(self, record: walking.Forest, counting: bool) -> dict[str, int]:
+        partition, trees = self._forest.partition, record.trees
+        record.counting, record.room = int(counting), min(_TAPE, LANES * len(partition.nodes))
+        return {
+            "at_gamble": (2 * record.classes + 5) * LANES,
+            "at_trees": trees * (bounding.TREE_VECTORS + record.classes) * LANES,
+            "at_depths": trees // 2 + 1,
+            "at_forks": trees * bounding.FORK_FIELDS * LANES // 2,
+            "at_paths": (int(self._depths.sum()) + 1) * LANES << counting,
+            "at_values": 2 * partition.largest,
+            "at_tape": (record.room + partition.largest) // 2 + 2,
+        }
+
+    def _record(self, pooled: bool, counting: bool) -> tuple[walking.Forest, int]:
         """What the kernels read, and how much memory they need."""
         if (pooled, counting) not in self._records:
-            partition, bins = self.partition, self.partition.bins
-            certain = (self.classes.max(axis=1) == 1) & (np.count_nonzero(self.classes, axis=1) == 1)
-            record = kernels.Forest(
-                trees=len(partition.starts) - 1,
-                features=len(bins.variables),
-                classes=self.classes.shape[1],
-                categories=partition.positions.shape[1],
-                probabilities=self.classes,
-                certain=np.where(certain, self.classes.argmax(axis=1), -1).astype(np.int32),
-                counting=int(counting),
-                room=0 if pooled else min(_TAPE, LANES * len(partition.nodes)),
-                **{name: getattr(partition, name) for name in ("starts", "nodes", "positions", "shuffled")},
-                **{name: getattr(bins, name) for name in ("offsets", "edges", "tails", "log_densities")},
-                **{name: getattr(partition.survey, name) for name in ("gain", "inverse")},
-                **{name: getattr(self, name) for name in ("weight", "count", "reach")[: 2 + pooled]},
-            )
-            end = 0
-            # The codes follow the lanes, whose spare room serves as the codes of the feature -1.
-            for name, size in self._sizes(pooled, counting, record.room).items():
+            record, end = self._shared(), 0
+            sizes = self._for_pooling(record) if pooled else self._for_bounding(record, counting)
+            for name, size in {
+                "at_lanes": 3 * LANES,
+                "at_tiles": record.batch * record.tile_size,
+                **sizes,
+            }.items():
                 setattr(record, name, end)
                 end += -(-size // 8) * 8
-            # Programs point into the record, so another thread's must not be replaced.
+            # Another thread's program may already point to its own record.
             self._records.setdefault((pooled, counting), (record, end))
         return self._records[pooled, counting]
 
     def emit(self, site: Site) -> Value:
         """Both ends of each tree, or only the lower one if the class carries the inputs."""
-        builder, pooled = site.builder, site.pool is not None
-        record, size = self.record(pooled, site.counting)
+        builder = site.builder
+        record, size = self._record(site.pool is not None, site.counting)
         trees, classes, features = record.trees, record.classes, record.features
         operands = site.categories or builder.constant(1, lambda *_: (np.ones((1, 1)), np.zeros((1, 1))))
         own: dict[str, Any] = {"option": record.address, "memory": builder.memory(size), "unit": site.unit}
-        walking = 8 * int(self.partition.survey.depths.sum()) + 20 * trees
-        builder.step(kernels.locate, 0, data=site.variables[:features], cost=40 * features, **own)
+        walk = 8 * int(self._depths.sum()) + 20 * trees
+        builder.step(walking.locate, 0, data=site.variables[:features], cost=40 * features, **own)
         if site.pool is not None:
-            builder.step(kernels.pool, 0, reals=site.pool / site.pool.sum(), cost=walking // 2, **own)
-            mean = builder.step(kernels.weigh_pool, 1, operands, **own) * trees
+            builder.step(pooling.pool, 0, reals=site.pool / site.pool.sum(), cost=walk // 2, **own)
+            mean = builder.step(pooling.weigh_pool, 1, operands, **own) * trees
             return builder.value(mean, mean)
         stage = ROWS if site.unit < 0 else LEVEL
-        builder.step(kernels.trace, 0, cost=walking // 4, **own)
-        builder.step(kernels.scale_trunks, 0, stage=stage, cost=walking // 16, **own)
+        builder.step(bounding.trace, 0, cost=walk // 4, **own)
+        builder.step(bounding.scale_trunks, 0, stage=stage, cost=walk // 16, **own)
 
         def emit_end(end: int) -> Slots:
-            for kernel in (kernels.set_gamble, kernels.lower_forks):
+            for kernel in (bounding.set_gamble, bounding.lower_forks):
                 builder.step(kernel, 0, operands, stage=stage, end=end, **own)
             cost = trees * (classes + 4)
-            return builder.step(kernels.lower_trees, trees, operands, stage=stage, end=end, cost=cost, **own)
+            return builder.step(bounding.lower_trees, trees, operands, stage=stage, end=end, cost=cost, **own)
 
         lower = emit_end(LOWER)
         if builder.carries(operands[0]):

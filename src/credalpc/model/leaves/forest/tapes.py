@@ -9,8 +9,7 @@ import numpy as np
 from credalpc.arrays import Floats, Ints
 from credalpc.engine.jit import jit
 from credalpc.model.leaves.binned import Codes
-from credalpc.model.leaves.forest.nodes import CHILD, FEATURE, THRESHOLD, frozen
-from credalpc.model.leaves.forest.steps import Weighted
+from credalpc.model.leaves.forest.nodes import CHILD, FEATURE, THRESHOLD, Weighted, frozen
 
 # A tape ends with the tree that takes it past this many nodes.
 _LENGTH = 1 << 18

@@ -16,8 +16,8 @@ from credalpc.model.leaves.binned import Bins
 from credalpc.model.leaves.forest import completion
 from credalpc.model.leaves.forest.expansion import expand
 from credalpc.model.leaves.forest.general import ForestQuestion
-from credalpc.model.leaves.forest.nodes import CHILD, FEATURE, Partition, shuffled_sizes
-from credalpc.model.leaves.forest.steps import Weighted
+from credalpc.model.leaves.forest.nodes import CHILD, FEATURE, Partition, Weighted, shuffled_sizes
+from credalpc.model.leaves.forest.steps import ForestSteps
 from credalpc.model.leaves.nested import Choose, Nested
 from credalpc.model.nodes import Node
 from credalpc.model.sets import TOLERANCE, are_weights
@@ -166,8 +166,12 @@ class Trees(Nested):
         """Each tree written out in plain nodes, which give the same answers far more slowly."""
         return expand(self.arrays, None if self.keyed is None else self.variables[-1])
 
+    @cached_property
+    def _steps(self) -> ForestSteps:
+        return ForestSteps(self.arrays)
+
     def emit(self, site: Site) -> Value:
-        return self.arrays.emit(site)
+        return self._steps.emit(site)
 
     def ask(self, rows: Floats, terms: Terms, channels: Sequence[Terms]) -> ForestQuestion:
         return ForestQuestion(self.arrays, rows, terms, channels)
