@@ -10,6 +10,7 @@ import reference as ref
 from scipy import integrate, special, stats
 
 import credalpc as cp
+from credalpc.model.leaves.normal import log_mass
 
 NAN = math.nan
 
@@ -105,6 +106,16 @@ def test_windows_far_into_the_tails(centre):
     mean = circuit.expectation({"x": cp.Moment(1)}, {"x": cp.Between(abs(centre), None)})
     assert mean == pytest.approx(
         math.exp(stats.norm.logpdf(centre) - special.log_ndtr(-abs(centre))), rel=1e-9
+    )
+
+
+@pytest.mark.parametrize("width", [1e-9, 9e-4, 2e-3, 0.3, 4, 50])
+def test_compiled_windows_match_interval_evidence(width):
+    cells = np.r_[np.linspace(-6, 6, 41), 30, -200]
+    circuit = cp.Circuit(cp.Gaussian("x"))
+    expected = log_mass(cells - width / 2, cells + width / 2, width)
+    assert circuit.log_likelihood(cells[:, np.newaxis], {"x": cp.Window(width)}) == pytest.approx(
+        expected, abs=1e-10
     )
 
 

@@ -109,10 +109,10 @@ class ClassQueries:
         return shares
 
     def best(self, posterior: Floats) -> Ints:
-        """The decision of least expected cost."""
-        return np.asarray(
-            posterior.argmax(axis=1) if self._costs is None else (posterior @ self._costs).argmin(axis=1)
-        )
+        """The decision of least expected cost; of several that tie, the first, so that rounding has no say."""
+        gains = posterior if self._costs is None else -(posterior @ self._costs)
+        top = np.take_along_axis(gains, gains.argmax(axis=1, keepdims=True), axis=1)
+        return np.asarray((gains >= top - TIE * abs(top)).argmax(axis=1))
 
     def _compare(self, kernel: Kernel, rows: Rows, passes: int, tested: bool = True, **fields: Any) -> Bools:
         """Run a task of `dominance`, and return which rows' answers are exact."""

@@ -17,7 +17,9 @@ from credalpc.errors import CircuitError
 from credalpc.model.layout import LEAF, SUM, Layout, Stack
 from credalpc.model.leaves.base import LeafBounds, Site
 from credalpc.model.leaves.categorical import Categorical, look_up, lookup_table
+from credalpc.model.leaves.gaussian import Gaussian
 from credalpc.model.leaves.nested import Nested
+from credalpc.model.leaves.readings import log_reading, reading_settings, reading_size
 from credalpc.model.sets import ImpreciseDirichlet
 from credalpc.queries import steps
 from credalpc.queries.nested import NestedBlock
@@ -91,11 +93,21 @@ class LeafSteps:
     def _has_terms(self, block: int, channel: Channel) -> bool:
         shape = self._shape
         split = shape.split if channel == 0 or shape.target is not None else 0
-        return bool(self._layout.scopes[block] & (shape.weighed | split))
+        return bool(self._layout.scopes[block] & (shape.weighed | split)) and not self._is_read(block)
+
+    def _is_read(self, block: int) -> bool:
+        """Whether a leaf is a Gaussian under soft evidence alone, which has a kernel of its own."""
+        return bool(self._layout.scopes[block] & self._shape.read) and self._layout.family(block) is Gaussian
+
+    @cached_property
+    def _readings(self) -> int:
+        count = len(self._layout.variables)
+        return self._builder.memory(reading_size(count), lambda query: reading_settings(query.soft, count))
 
     def folds(self, block: int) -> bool:
         """Whether a leaf can go to `densities`, with the others of its product."""
         special = self._layout.scopes[block] & (self._shape.weighed | self._shape.split)
+        special = special and not self._is_read(block)
         watched = block in self._table.general or (self._mode.walking and block in self._table.sets)
         return self._layout.family(block).kernel is not None and not special and not watched
 
@@ -119,10 +131,8 @@ class LeafSteps:
             constants = _constants(layout, peaks)
             for block in blocks:
                 stack, offset = self._places[block]
-                kernel, size = (
-                    leaves.add_peaks if peaks else layout.family(block).kernel,
-                    constants.sizes[stack],
-                )
+                kernel = log_reading if self._is_read(block) else layout.family(block).kernel
+                kernel, size = leaves.add_peaks if peaks else kernel, constants.sizes[stack]
                 assert kernel is not None
                 start = constants.starts[stack] + offset * size
                 operands[kernel, peaks] += (layout.children[block][0], start, size, layout.unit_start[block])
@@ -135,6 +145,8 @@ class LeafSteps:
                 "end": end,
                 "option": option,
             }
+            if kernel is log_reading:
+                fields.update(memory=self._readings, cost=10 * width * len(data))
             out = self._builder.step(kernel, width, data=data, stage=stage, into=out, reals=reals, **fields)
         return self._builder.step(leaves.exponentiate, width, stage=stage, into=out)
 

@@ -24,6 +24,7 @@ class Shape(NamedTuple):
     split: int  # differ between channels
     signed: int  # have a term that can be negative
     target: int | None
+    read: int = 0  # have soft evidence and nothing else
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +48,12 @@ class Query:
         }
         split = self.numerator if self.target is None else [self.target]
         return Shape(
-            _bits({*self.terms, *self.soft}), _bits(self.soft), _bits(split), _bits(signed), self.target
+            _bits({*self.terms, *self.soft}),
+            _bits(self.soft),
+            _bits(split),
+            _bits(signed),
+            self.target,
+            _bits(self.soft.keys() - {*self.terms, *split}),
         )
 
     def visible(self, rows: Rows) -> Rows:

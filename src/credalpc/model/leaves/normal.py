@@ -10,12 +10,12 @@ from credalpc.arrays import Floats
 from credalpc.errors import IntractableError
 from credalpc.model.factors import Term
 
-_LOG_ROOT_TAU = 0.5 * math.log(2 * math.pi)
+LOG_ROOT_TAU = 0.5 * math.log(2 * math.pi)
 # The density is neglected where its logarithm is this far below its peak within the interval.
 _DEPTH, _DEEPEST = 72.0, 700.0
 _NODES, _PIECES = 96, 128
 # Over an interval this short, relative to how fast the density changes, two tail areas would cancel.
-_SHORT = 1e-3
+SHORT = 1e-3
 _legendre = cache(np.polynomial.legendre.leggauss)
 
 
@@ -29,8 +29,8 @@ def log_mass(low: Any, high: Any, length: Any) -> Floats:
         top = log_ndtr(near)
         tails = top + np.log(-np.expm1(log_ndtr(far) - top))
         middle = (low + high) / 2
-        series = np.log(length) - middle**2 / 2 - _LOG_ROOT_TAU + np.log1p(length**2 * (middle**2 - 1) / 24)
-        logs = np.where(length * np.maximum(abs(middle), 1) < _SHORT, series, tails)
+        series = np.log(length) - middle**2 / 2 - LOG_ROOT_TAU + np.log1p(length**2 * (middle**2 - 1) / 24)
+        logs = np.where(length * np.maximum(abs(middle), 1) < SHORT, series, tails)
     return np.asarray(np.where((length > 0) & (top > -math.inf), logs, -math.inf))
 
 
