@@ -14,6 +14,7 @@ from credalpc.model.layout import Layout
 from credalpc.model.leaves.forest import general, steps
 from credalpc.queries.classes import ClassQueries
 from credalpc.queries.likelihood import log_likelihood
+from credalpc.queries.query import soft_query
 
 SETS = [cp.Contamination(0.15), cp.Contamination(1), cp.ImpreciseDirichlet(2)]
 
@@ -72,6 +73,7 @@ class Squeezed(cp.LocalSet):
 
 QUESTIONS = [
     ({"x": cp.Moment(1)}, None, None),
+    ({"y": [1, -2, 0.5]}, None, None),
     ({"x": cp.Moment(1), "z": cp.Moment(1), "y": [1, -2, 0.5], "colour": [0, 1, -1, 2]}, None, None),
     ({"y": [1, -2, 0.5]}, {"x": cp.Between(-0.2, 0.9), "colour": cp.Soft([1, 0, 2, 1]), "flag": 1}, None),
     ({"colour": [0, 1, -1, 2]}, {"y": 1, "z": 0.3}, None),
@@ -249,3 +251,20 @@ def test_batches_groups_and_crowns_do_not_change_the_pooled_mean(exponent, categ
     assert_allclose(pooled.predict_proba(X, "y"), apart.predict_proba(X, "y"), rtol=1e-11)
     assert_allclose(pooled.log_likelihood(np.asfortranarray(X)), apart.log_likelihood(X), atol=1e-11)
     assert_array_equal(pooled.log_likelihood(X[149:150]), pooled.log_likelihood(X)[149])
+
+
+def test_repeated_rows_keep_their_own_classes():
+    block, plain = (pc.credal(SETS[0]) for pc in both(random_trees(16)))
+    X = random_rows(3, 12, missing=0.6).repeat(5, axis=0)
+    X[:, -1] = np.arange(len(X)) // 2 % 3
+    same(block.log_likelihood(X), plain.log_likelihood(X))
+    same(block.predict_bounds(X, "y"), plain.predict_bounds(X, "y"))
+
+
+def test_an_unknown_category_is_impossible():
+    layout, rows = (
+        both(random_trees(17))[0].layout,
+        Rows.of(np.array([[0.1, -1, 0.2, 0, 1], [0.1, 1, 0.2, 0, -1]])),
+    )
+    for soft in (None, {"x": cp.Window(1)}):
+        assert_array_equal(log_likelihood(layout, rows, 1, soft_query(layout, soft)), -np.inf)

@@ -11,6 +11,7 @@ from credalpc.data.rows import Rows
 from credalpc.errors import DataError
 from credalpc.model.factors import GaussianError, Soft, Term, Window, soft_weights
 from credalpc.model.layout import Layout
+from credalpc.model.leaves.base import product_of
 
 # Which of a query's functions a block is evaluated under: None where they all agree on its scope.
 Channel = int | None
@@ -70,7 +71,7 @@ class Query:
         """A variable's term without its soft evidence."""
         if variable == self.target and channel is not None:
             return Term(weights=np.asarray(np.arange(categories) == channel, dtype=np.float64))
-        return _times(self.terms.get(variable), self.numerator.get(variable) if channel == 0 else None)
+        return product_of(self.terms.get(variable), self.numerator.get(variable) if channel == 0 else None)
 
     def at_leaf(
         self, layout: Layout, variables: list[int], channel: Channel, rows: Floats, chosen: Ints | None = None
@@ -80,7 +81,7 @@ class Query:
         for column, variable in enumerate(variables):
             term = self.fixed_term(variable, channel, len(layout.variables[variable].categories))
             if variable in self.soft:
-                term = _times(term, _soft_term(self.soft[variable], own[:, column].copy()))
+                term = product_of(term, _soft_term(self.soft[variable], own[:, column].copy()))
             if term is not None:
                 own[:, column], terms[column] = np.nan, term
         return own, terms
@@ -88,10 +89,6 @@ class Query:
 
 def _bits(variables: Any) -> int:
     return sum(1 << variable for variable in variables)
-
-
-def _times(a: Term | None, b: Term | None) -> Term | None:
-    return a * b if a is not None and b is not None else a or b
 
 
 def _soft_term(soft: Window | GaussianError | Floats, cells: Floats) -> Term:

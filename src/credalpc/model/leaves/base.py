@@ -44,6 +44,11 @@ class Site(NamedTuple):
     pool: Floats | None
 
 
+def product_of(a: Term | None, b: Term | None) -> Term | None:
+    """The product of two terms, either of which may be absent."""
+    return a * b if a is not None and b is not None else a or b
+
+
 def as_variable(variable: str | Variable) -> Variable:
     if not isinstance(variable, (str, Variable)):
         raise CircuitError(f"a variable's name must be text, not {variable!r}")

@@ -25,8 +25,9 @@ from credalpc.model.leaves.forest.walking import (
 # The vectors kept for each tree. One per class follows, with the probabilities in each lane's cell.
 _COUNT, _INVERSE, _LOW, _HIGH, _FORK, _FORK_COMPANION = (index * LANES for index in range(6))
 TREE_VECTORS: Final = 6
-# A fork is listed as its tree, lane, first node, and the start and length of its tape, or -1 if not kept.
-FORK_FIELDS: Final = 5
+# A fork is listed as its tree, lane and first node; the start and the length of its tape, -1 if that is not
+# kept; and whether it repeats the fork before it.
+FORK_FIELDS: Final = 6
 
 
 @inline
@@ -96,15 +97,24 @@ def _own(forest: Forest, memory: Reals, tree: int) -> Reals:
     return memory + forest.at_trees + tree * (TREE_VECTORS + forest.classes) * LANES
 
 
+@inline
+def _repeats(vectors: Reals, lane: int, count: int) -> bool:
+    """Whether a lane of some vectors equals the lane before it, as when many samples are drawn for one row."""
+    index = 0
+    while lane and index < count and vectors[index * LANES] == vectors[index * LANES - 1]:
+        index += 1
+    return index == count
+
+
 @Kernel
 def trace(frame: Frame, step: Step) -> None:
     """Keep each trunk, the cell at its end, and as many forks as there is room for."""
     forest, memory = opened(frame, step)
     at, tape = as_small(memory + forest.at_lanes), as_small(memory + forest.at_tape)
     forks, depths = as_small(memory + forest.at_forks), as_small(memory + forest.at_depths)
-    path, listed, used = memory + forest.at_paths, 0, 0
+    codes, path, listed, used = codes_of(memory + forest.at_tiles), memory + forest.at_paths, 0, 0
     for tree in range(forest.trees):
-        depths[tree] = _follow(forest, codes_of(memory + forest.at_tiles), tree, at, frame.live, path)
+        depths[tree] = _follow(forest, codes, tree, at, frame.live, path)
         path, own = path + depths[tree] * (LANES << forest.counting), _own(forest, memory, tree)
         for vector in range(TREE_VECTORS + forest.classes):
             store(own + vector * LANES, splat(0.0))
@@ -116,9 +126,11 @@ def trace(frame: Frame, step: Step) -> None:
                 _spread(forest, node, own + TREE_VECTORS * LANES + lane)
                 continue
             fork, own[_COUNT + lane] = forks + FORK_FIELDS * listed, -1.0
-            fork[0], fork[1], fork[2], fork[3], fork[4] = tree, lane, node, used, -1
+            fork[0], fork[1], fork[2], fork[3], fork[4], fork[5] = tree, lane, node, used, -1, 0
             listed += 1
-            if used + forest.starts[tree + 1] - forest.starts[tree] <= forest.room:
+            if _repeats(codes + lane, lane, forest.features):
+                fork[3], fork[4], fork[5] = fork[3 - FORK_FIELDS], fork[4 - FORK_FIELDS], 1
+            elif used + forest.starts[tree + 1] - forest.starts[tree] <= forest.room:
                 fork[4] = _unfold(forest, memory, tree, lane, node, tape + used)
                 used += fork[4]
     depths[forest.trees] = listed
@@ -245,10 +257,13 @@ def lower_forks(frame: Frame, step: Step) -> None:
         tape = as_small(memory + forest.at_tape) + (forest.room if size < 0 else fork[3])
         if not changed[lane]:
             continue
+        own, gamble = _own(forest, memory, tree) + lane, memory + forest.at_gamble + lane
+        if fork[5] and _repeats(gamble, lane, 2 * forest.classes + 3):
+            own[_FORK], own[_FORK_COMPANION] = own[_FORK - 1], own[_FORK_COMPANION - 1]
+            continue
         if size < 0:
             size = _unfold(forest, memory, tree, lane, fork[2], tape)
-        _fold(forest, tape, size, memory + forest.at_gamble + lane, values)
-        own = _own(forest, memory, tree) + lane
+        _fold(forest, tape, size, gamble, values)
         own[_FORK], own[_FORK_COMPANION] = values[0], values[1]
 
 

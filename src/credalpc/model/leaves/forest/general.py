@@ -8,7 +8,7 @@ import numpy as np
 
 from credalpc.arrays import Floats, Ints
 from credalpc.model.factors import Term
-from credalpc.model.leaves.base import Terms
+from credalpc.model.leaves.base import Terms, product_of
 from credalpc.model.leaves.binned import Bins
 from credalpc.model.leaves.forest.nodes import CHILD, FEATURE, Weighted
 from credalpc.model.leaves.forest.tapes import Evidence, Tape, fold
@@ -25,10 +25,6 @@ class _Pass(NamedTuple):
     splits: Ints
     branches: Floats
     classes: Floats
-
-
-def _product(a: Term | None, b: Term | None) -> Term | None:
-    return a * b if a is not None and b is not None else a or b
 
 
 def _table(bins: Bins, column: int, terms: Sequence[Term | None]) -> tuple[Floats, Floats]:
@@ -61,7 +57,7 @@ class ForestQuestion:
         for column in sorted({*terms, *(column for channel in channels for column in channel)} - {features}):
             varying = any(column in channel for channel in channels)
             own = [
-                _product(terms.get(column), channel.get(column))
+                product_of(terms.get(column), channel.get(column))
                 for channel in (channels if varying else [{}])
             ]
             tables[column], scale = _table(bins, column, own)
@@ -70,8 +66,8 @@ class ForestQuestion:
         if rows.shape[1] > features:
             labels *= (np.isnan(rows[:, -1:]) | (rows[:, -1:] == np.arange(classes)))[:, np.newaxis]
         for index, channel in enumerate(channels):
-            if (term := _product(terms.get(features), channel.get(features))) is not None:
-                labels[:, index] *= term.weights
+            if (term := product_of(terms.get(features), channel.get(features))) is not None:
+                labels[:, index] *= np.asarray(term.weights)
         top = np.nan_to_num(scales.max(axis=1), neginf=0.0)
         self.labels, self.log_scale = (
             labels * np.exp(scales - top[:, np.newaxis])[:, :, np.newaxis],
@@ -86,7 +82,8 @@ class ForestQuestion:
         if self._kept is not None:
             yield from self._kept
             return
-        tapes, length = [], 0
+        tapes: list[Tape] = []
+        length = 0
         for tape in self.evidence.tapes(*np.divmod(np.arange(len(self.labels) * self._trees), self._trees)):
             length += len(tape.node)
             tapes = [*tapes, tape] if length <= _KEPT else []

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from credalpc.arrays import Floats, Ints
 from credalpc.engine.jit import jit
 from credalpc.errors import CircuitError
 from credalpc.model.leaves.binned import Bins, Codes
+
+Array = TypeVar("Array", bound=np.ndarray[Any, Any])
 
 FEATURE: Final = 0
 THRESHOLD: Final = 1
@@ -100,17 +102,15 @@ class Partition:
         bins, count = self.bins, len(self.nodes)
         if not (count < MOST_NODES and self.starts[0] == 0 and (np.diff(self.starts) > 0).all()):
             raise CircuitError(f"a forest needs rising roots from 0 on, and fewer than {MOST_NODES:,} nodes")
-        for column in np.flatnonzero(self.shuffled >= 0):
+        for column in np.flatnonzero(self.shuffled >= 0).tolist():
             if (np.sort(self.order(column), axis=1) != np.arange(bins.sizes[column])).any():
                 name = bins.variables[column].name
                 raise CircuitError(f"each tree needs its own position for every category of {name!r}")
         survey = Survey(np.zeros(count), np.zeros(count), np.zeros(len(self.starts) - 1, dtype=np.int64))
-        arrays = self.nodes, self.positions, bins.masses
+        arrays = frozen(self.nodes), frozen(self.positions), frozen(bins.masses)
         stack = np.empty((self.largest + 3, 5), dtype=np.int64)
         box, below = np.empty((len(bins.sizes), 2), dtype=np.int64), np.empty(len(bins.masses))
-        bad = _survey(
-            *map(frozen, arrays), self.starts, bins.offsets, self.shuffled, stack, box, below, *survey
-        )
+        bad = _survey(*arrays, self.starts, bins.offsets, self.shuffled, stack, box, below, *survey)
         if bad < 0 and not survey.gain.all():
             bad = int(survey.gain.argmin())
         if bad >= 0:
@@ -145,7 +145,7 @@ def shuffled_sizes(bins: Bins) -> Ints:
     return np.where((bins.tails == 0) & (bins.sizes > 2), bins.sizes, 0)
 
 
-def frozen(array: np.ndarray) -> np.ndarray:
+def frozen(array: Array) -> Array:
     """A read-only view, so that a kernel is not compiled again for the arrays of a frozen circuit."""
     view = array.view()
     view.flags.writeable = False

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -67,15 +67,13 @@ class Evidence:
         shape = np.broadcast_shapes((1, 1), *(table.shape[:2] for table in tables.values()))
         sizes = bins.sizes[list(tables)]
         starts = sizes.cumsum() - sizes
-        packed, support = (
-            np.empty((*shape, sizes.sum())),
-            np.zeros((shape[0], len(bins.sizes), 2), dtype=np.int64),
-        )
+        packed = np.empty((*shape, sizes.sum()))
+        support = np.zeros((shape[0], len(bins.sizes), 2), dtype=np.int64)
         support[:, :, 1] = bins.sizes - 1
         for (column, table), start, size in zip(tables.items(), starts, sizes, strict=True):
             packed[:, :, start : start + size] = table
             if bins.tails[column]:
-                used = table.any(axis=1)
+                used = np.asarray(table.any(axis=1))
                 support[:, column] = np.column_stack([used.argmax(1), size - 1 - used[:, ::-1].argmax(1)])
         places = np.full(len(bins.sizes), -1)
         places[list(tables)] = starts
@@ -88,15 +86,15 @@ class Evidence:
         layout = partition.survey.gain, partition.shuffled, partition.bins.sizes
         pairs = np.column_stack([rows, trees, partition.starts[trees]]).astype(np.int64)
         evidence = np.ascontiguousarray(self.codes), places, np.flatnonzero(places >= 0), packed, support
+        given = (*forest, *layout, *evidence, self.largest, pairs)
         done, room = 0, min(_LENGTH, len(pairs) * partition.largest) + partition.largest
         stack = np.empty((2 * int(partition.survey.depths.max()) + 3, 5), dtype=np.int64)
         while done < len(pairs):
             integers, reals = np.empty((4, room), dtype=np.int64), np.empty((2, room))
             factors, box = np.empty((room, packed.shape[1])), np.empty((len(places), 4), dtype=np.int64)
             work = stack, box, np.empty((len(places), packed.shape[1]))
-            done, size, cells = _unfold(
-                *forest, *layout, *evidence, self.largest, pairs, done, *work, integers, reals, factors
-            )
+            arguments: tuple[Any, ...] = (*given, done, *work, integers, reals, factors)
+            done, size, cells = _unfold(*arguments)
             pair, node, link = integers[:3, :size]
             yield Tape(
                 pair, node, link, reals[0, :size], reals[1, :size], integers[3, :cells], factors[:cells]

@@ -1,8 +1,9 @@
 """The forest block: a generative tree for each unit."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +11,6 @@ from numpy.typing import ArrayLike
 from credalpc.arrays import Floats, Ints
 from credalpc.data.variables import Variable
 from credalpc.engine.program import Value
-from credalpc.errors import CircuitError
 from credalpc.model.leaves.base import Site, Terms
 from credalpc.model.leaves.binned import Bins
 from credalpc.model.leaves.forest import completion
@@ -26,7 +26,8 @@ from credalpc.model.sets import TOLERANCE, are_weights
 _PRIOR_ROWS = 0.5
 
 
-class Splits(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Splits:
     """The nodes of all trees, tree after tree, with parents before children.
 
     Attributes
@@ -85,20 +86,15 @@ class Trees(Nested):
         weight: ArrayLike | None = None,
         name: str | None = None,
     ) -> None:
-        super().__init__(
-            [*bins.variables, *[target] * (target is not None)], np.size(splits.roots), None, name
-        )  # type: ignore[list-item]
+        super().__init__([*bins.variables, *([target] if target else [])], np.size(splits.roots), None, name)
         count, sizes = np.size(splits.feature), shuffled_sizes(bins)
-        if any(np.shape(column) != (count,) for column in splits[1:]) or (classes is None) != (
-            target is None
-        ):
-            raise CircuitError(
-                f"{self!r} needs one of each value per node, and classes just if it has a target"
-            )
+        columns = splits.feature, splits.threshold, splits.child, splits.count
+        self._require(all(np.shape(column) == (count,) for column in columns), "one of each value per node")
+        self._require((classes is None) == (target is None), "class probabilities just if it has a target")
         if positions is None:
             positions = np.tile(np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes), self.width)
         nodes = np.empty((count, 3), dtype=np.int32)
-        nodes[:, 0], nodes[:, 1], nodes[:, 2] = splits[1:4]
+        nodes[:, 0], nodes[:, 1], nodes[:, 2] = columns[:3]
         if target is None:
             nodes[nodes[:, FEATURE] < 0, CHILD] = 0
         reals, integers = bins.pack()
