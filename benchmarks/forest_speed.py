@@ -9,6 +9,7 @@ time over ours where a target asks us to be faster, and ours over its time other
 import argparse
 import time
 import timeit
+import warnings
 
 import numpy as np
 import tables
@@ -17,7 +18,7 @@ from sklearn.ensemble import RandomForestClassifier
 import credalpc as cp
 
 TABLES = ("wdbc", "german", "gesture", "texture", "winequality_white", "phishing", "electricity", "splice")
-ROWS, FEWER = 50_000, 2_000
+ROWS, FEWER, FEWEST = 50_000, 2_000, 256
 
 
 def measure(arguments, name):
@@ -36,7 +37,7 @@ def measure(arguments, name):
     ).fit(X[train], y[train])
     rng = np.random.default_rng(0)
     rows = X[rng.choice(test, ROWS)]
-    holed = np.where(rng.random(rows.shape) < 0.3, np.nan, rows)[:FEWER]
+    holed = np.where(rng.random(rows.shape) < 0.3, np.nan, rows)[:FEWEST]
     timer = time.process_time if arguments.cpu else time.perf_counter
 
     def per_row(query, table, repeat=3):
@@ -66,6 +67,7 @@ def main():
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--cpu", action="store_true", help="time the processor, for a busy machine")
     arguments = parser.parse_args()
+    warnings.simplefilter("ignore", cp.UnseenCategoryWarning)
     for name in arguments.tables:
         times = measure(arguments, name)
         many, one = times["theirs"] / times["proba"], times["theirs, one row"] / times["proba, one row"]

@@ -34,6 +34,13 @@ class NestedBlock:
     _last: threading.local = field(default_factory=threading.local)
 
     def _choose(self, levels: Floats) -> Choose:
+        """The same function for as long as the levels stay the same, so that a leaf can keep its answers."""
+        if getattr(self._last, "levels", None) != levels.tobytes():
+            self._last.choose, self._last.levels = self._chooser(levels.copy()), levels.tobytes()
+        choose: Choose = self._last.choose
+        return choose
+
+    def _chooser(self, levels: Floats) -> Choose:
         table, local_set = self.table, self.table.sets.get(self.block)
 
         def choose(values: Floats, weights: Floats, counts: Floats, rows: Ints) -> Floats:

@@ -18,13 +18,47 @@ from credalpc.model.leaves.nested import Choose
 _KEPT = 1 << 20
 
 
-class _Pass(NamedTuple):
-    """The value and companion of each node on a tape, and the weights chosen at its splits and cells."""
+class _Sums(NamedTuple):
+    """Some sums on a tape, as `Choose` takes them."""
 
-    values: Floats
-    splits: Ints
-    branches: Floats
-    classes: Floats
+    weights: Floats
+    counts: Floats
+    rows: Ints
+
+
+class _Piece:
+    """A tape, with all that stays the same from one pass over it to the next."""
+
+    def __init__(self, forest: Weighted, tape: Tape) -> None:
+        nodes, trees = forest.partition.nodes.take(tape.node, axis=0), len(forest.partition.starts) - 1
+        self.tape, self.splits, self.roots = (
+            tape,
+            np.flatnonzero(nodes[:, FEATURE] >= 0),
+            np.flatnonzero(tape.link < 0),
+        )
+
+        def sums(places: Ints, weights: Floats) -> _Sums:
+            return _Sums(weights, forest.count[tape.node[places]], tape.pair[places] // trees)
+
+        self.branches = sums(self.splits, forest.weight[nodes[self.splits, CHILD, np.newaxis] + np.arange(2)])
+        self.cells = sums(tape.cells, forest.classes[nodes[tape.cells, CHILD]])
+        self.cell_trees = tape.pair[tape.cells] % trees
+        self._options: tuple[Choose, Floats] | None = None
+
+    def options(self, choose: Choose) -> Floats:
+        """A set on two weights is an interval, so each split has just two best vectors; see `fold`."""
+        if self._options is None or self._options[0] is not choose:
+            orders = (np.tile(order, (len(self.splits), 1)) for order in 1 - np.eye(2))
+            self._options = choose, np.stack([choose(values, *self.branches) for values in orders])
+        return self._options[1]
+
+    def lowest(self, gambles: Floats, choose: Choose) -> tuple[Floats, Ints, Floats]:
+        """The value and companion of each root, the option taken at each split, and the cells' weights."""
+        tape, classes = self.tape, choose(gambles[:, 0], *self.cells)
+        values, taken = np.empty((len(tape.node), 2)), np.empty(len(self.splits), dtype=np.int64)
+        values[tape.cells] = np.einsum("cpk,ck->cp", gambles, classes)
+        fold(tape.link, tape.gain, self.splits, self.options(choose), values, taken)
+        return values[self.roots], taken, classes
 
 
 def _table(bins: Bins, column: int, terms: Sequence[Term | None]) -> tuple[Floats, Floats]:
@@ -75,63 +109,44 @@ class ForestQuestion:
         )
         self.evidence, self._forest = Evidence(forest, codes, tables), forest
         self._trees = len(forest.partition.starts) - 1
-        self._kept: list[Tape] | None = None
+        self._kept: list[_Piece] | None = None
 
-    def _tapes(self) -> Iterable[Tape]:
-        """Tapes for every row with every tree."""
+    def _pieces(self) -> Iterable[_Piece]:
+        """For every row with every tree."""
         if self._kept is not None:
             yield from self._kept
             return
-        tapes: list[Tape] = []
+        pieces: list[_Piece] = []
         length = 0
         for tape in self.evidence.tapes(*np.divmod(np.arange(len(self.labels) * self._trees), self._trees)):
-            length += len(tape.node)
-            tapes = [*tapes, tape] if length <= _KEPT else []
-            yield tape
-        self._kept = tapes or None
+            piece, length = _Piece(self._forest, tape), length + len(tape.node)
+            pieces = [*pieces, piece] if length <= _KEPT else []
+            yield piece
+        self._kept = pieces or None
 
-    def _gambles(self, tape: Tape, inputs: Floats) -> Floats:
+    def _gambles(self, piece: _Piece, inputs: Floats) -> Floats:
         """What each class is worth in each cell, ``(cells, 2, classes)``, from inputs for each row and tree."""
-        rows, trees = np.divmod(tape.pair[tape.cells], self._trees)
-        trees %= inputs.shape[1]
-        if tape.factors.shape[1] == 1:
-            return np.asarray(
-                (inputs @ self.labels[:, np.newaxis])[rows, trees] * tape.factors[:, np.newaxis]
-            )
-        gambles = np.zeros((len(rows), 2, self.labels.shape[2]))
-        for channel, factors in enumerate(tape.factors.T):
+        factors, at = piece.tape.factors, (piece.cells.rows, piece.cell_trees % inputs.shape[1])
+        if factors.shape[1] == 1:
+            return np.asarray((inputs @ self.labels[:, np.newaxis])[at] * factors[:, np.newaxis])
+        gambles = np.zeros((len(factors), 2, self.labels.shape[2]))
+        for channel in range(factors.shape[1]):
             weighed = inputs[..., channel, np.newaxis] * self.labels[:, np.newaxis, np.newaxis, channel]
-            gambles += weighed[rows, trees] * factors[:, np.newaxis, np.newaxis]
+            gambles += weighed[at] * factors[:, channel, np.newaxis, np.newaxis]
         return gambles
-
-    def _pass(self, tape: Tape, inputs: Floats, choose: Choose) -> _Pass:
-        forest, rows = self._forest, tape.pair // self._trees
-        nodes, gambles, cells = forest.partition.nodes, self._gambles(tape, inputs), tape.node[tape.cells]
-        classes = choose(
-            gambles[:, 0], forest.classes[nodes[cells, CHILD]], forest.count[cells], rows[tape.cells]
-        )
-        values = np.empty((len(rows), 2))
-        values[tape.cells] = np.einsum("cpk,ck->cp", gambles, classes)
-        splits = np.flatnonzero(nodes[tape.node, FEATURE] >= 0)
-        weights = forest.weight[nodes[tape.node[splits], CHILD, np.newaxis] + np.arange(2)]
-        sums = weights, forest.count[tape.node[splits]], rows[splits]
-        # A set on two weights is an interval, so only the order of the two values matters.
-        options = np.stack([choose(np.tile(order, (len(splits), 1)), *sums) for order in 1 - np.eye(2)])
-        taken = np.empty(len(splits), dtype=np.int64)
-        fold(tape.link, tape.gain, splits, options, values, taken)
-        return _Pass(values, splits, options[taken, np.arange(len(splits))], classes)
 
     def lowest(self, inputs: Floats, choose: Choose) -> tuple[Floats, Floats]:
         ends = [
-            self._pass(tape, inputs[:, np.newaxis], choose).values[tape.link < 0] for tape in self._tapes()
+            piece.lowest(self._gambles(piece, inputs[:, np.newaxis]), choose)[0] for piece in self._pieces()
         ]
         return np.vstack(ends).reshape(len(inputs), self._trees, 2).transpose(0, 2, 1), self.log_scale
 
     def member(self, inputs: Floats, choose: Choose) -> tuple[Ints, Floats, Ints, Floats]:
         """The splits on one row's paths with their chosen weights, then the cells with theirs."""
-        parts = []
-        for tape in self._tapes():
-            done = self._pass(tape, inputs[np.newaxis, :, np.newaxis].repeat(2, axis=2), choose)
-            parts.append((tape.node[done.splits], done.branches, tape.node[tape.cells], done.classes))
+        parts, inputs = [], inputs[np.newaxis, :, np.newaxis].repeat(2, axis=2)
+        for piece in self._pieces():
+            _, taken, classes = piece.lowest(self._gambles(piece, inputs), choose)
+            nodes, branches = piece.tape.node, piece.options(choose)[taken, np.arange(len(taken))]
+            parts.append((nodes[piece.splits], branches, nodes[piece.tape.cells], classes))
         splits, branches, cells, classes = map(np.concatenate, zip(*parts, strict=True))
         return splits, branches, cells, classes
