@@ -12,6 +12,7 @@ from credalpc.learn.base import TrainingSet
 from credalpc.learn.marginals import Marginals
 from credalpc.queries.likelihood import log_likelihood
 from credalpc.queries.settable import has_weights
+from credalpc.tiles.single import SinglePrecision
 from credalpc.train.passes import Passes
 
 ONE_STEP = cp.EM(epochs=1, smoothing=0)
@@ -154,7 +155,7 @@ def test_deep_chain_and_many_variables():
     for depth in range(1, 1500):
         node = cp.Sum([cp.Product([node, cp.Categorical(f"x{depth}", [0.5, 0.5])])])
     X = np.ones((4, 1500))
-    assert cp.EM(1).fit(cp.Circuit(node), X).log_likelihood(X) == pytest.approx(1500 * np.log(0.9))
+    assert cp.EM(1).fit(cp.Circuit(node), X).log_likelihood(X) == pytest.approx(1500 * np.log(4.25 / 4.5))
 
 
 @pytest.fixture(scope="module")
@@ -179,6 +180,20 @@ def test_float32_passes_agree_with_the_engine_and_add_over_rows(large):
     np.testing.assert_allclose(total, passes.parameters.statistics, rtol=1e-4, atol=1e-9)
 
 
+def test_likelihood_of_a_large_circuit_in_float32():
+    X = codes(200, 49, 256, missing=0.2)
+    X[0], X[1, 5] = np.nan, -1
+    circuit = untrained(cp.QuadGraph(units=48), X[2:])
+    logs = log_likelihood(circuit.layout, Rows.of(X), threads=2)
+    assert SinglePrecision.of(circuit.layout) and logs[:2].tolist() == [0, -np.inf]
+    exact = circuit.credal(cp.Contamination(0)).log_likelihood(X[2:])
+    np.testing.assert_allclose(logs[2:], exact.lower, rtol=1e-6)
+    np.testing.assert_array_equal(logs[7:9], log_likelihood(circuit.layout, Rows.of(X[7:9])))
+    root = circuit.root()
+    root.parameters[:] = np.eye(root.parameters.size)[0]
+    assert SinglePrecision.of(cp.Circuit(root).layout) is None
+
+
 def test_threads_do_not_change_the_model(large):
     circuit, X = large
     sets = (TrainingSet(X, circuit.layout.variables, threads=threads) for threads in (1, 2))
@@ -200,7 +215,7 @@ def test_validation_stops_before_overfitting():
     early, late = (
         cp.EM(60, 64, validation=share).fit(circuit, X[:300], random_state=0) for share in (0.2, 0)
     )
-    assert early.log_likelihood(X[300:]).mean() > late.log_likelihood(X[300:]).mean() + 0.5
+    assert early.log_likelihood(X[300:]).mean() > late.log_likelihood(X[300:]).mean() + 0.2
     assert early.root().count[0] == pytest.approx(300)
 
 

@@ -11,6 +11,7 @@ from credalpc.queries.leafsteps import Mode
 from credalpc.queries.plan import plan_for
 from credalpc.queries.query import NO_QUERY, Query
 from credalpc.queries.settable import SetTable, precise_table
+from credalpc.tiles.single import SinglePrecision
 
 
 def _logs(table: SetTable, level: float, rows: Rows, threads: int, query: Query, ends: int) -> Floats:
@@ -28,6 +29,8 @@ def _logs(table: SetTable, level: float, rows: Rows, threads: int, query: Query,
 
 def log_likelihood(layout: Layout, rows: Rows, threads: int = 1, query: Query = NO_QUERY) -> Floats:
     """The log-density of each row's observed cells, under the query's soft evidence."""
+    if not (query.soft or query.terms) and (single := SinglePrecision.of(layout)):
+        return single.log_likelihood(query.visible(rows), threads)
     return _logs(precise_table(layout), 0.0, rows, threads, query, 1)[:, 0]
 
 

@@ -52,8 +52,8 @@ class EM(Trainer):
         self,
         epochs: int = 100,
         batch_size: int | None = None,
-        step_size: float = 0.5,
-        smoothing: float = 1.0,
+        step_size: float = 0.7,
+        smoothing: float = 0.5,
         validation: float = 0.0,
         tolerance: float = 1e-6,
     ) -> None:

@@ -11,7 +11,8 @@ from credalpc.model.leaves.base import Leaf
 from credalpc.model.leaves.fitting import Exponential, Scales
 from credalpc.model.nodes import Sum
 from credalpc.queries.likelihood import unit_log_likelihoods
-from credalpc.train.kernels import NEVER, Reals
+from credalpc.tiles.kernels import NEVER
+from credalpc.tiles.matrices import Reals
 
 
 def scales_of(whole: Marginals, columns: Ints) -> Scales:

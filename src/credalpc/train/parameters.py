@@ -11,9 +11,10 @@ from credalpc.learn.marginals import Marginals
 from credalpc.model.layout import Layout, spans
 from credalpc.model.leaves.base import Leaf
 from credalpc.model.leaves.categorical import Categorical
-from credalpc.train.kernels import LOOKUP, NEVER, Reals, reweigh
+from credalpc.tiles.kernels import LOOKUP, NEVER, reweigh
+from credalpc.tiles.matrices import Reals
+from credalpc.tiles.schedule import Operation, Segment
 from credalpc.train.leaves import ExponentialUnits, GivenLeaf
-from credalpc.train.schedule import Operation, Segment
 
 #: From this many parameters on, float32 is worth its rounding.
 _MANY = 20_000
@@ -55,6 +56,7 @@ class Parameters:
         self.layout, self._smoothing = layout, smoothing
         self.starts: dict[int, int] = {}  # by block, and for a segment by its first block
         self._weighted, self._end = [op.block for op in ops if op.block >= 0], 0
+        self._turned = {op.block for op in ops if op.kind == LOOKUP}
         for block in self._weighted:
             self.starts[block], self._end = self._end, self._end + layout.own_parameters(block).size
         groups = self._place_segments([segment for op in ops for segment in op.segments])
@@ -75,9 +77,12 @@ class Parameters:
         self.tiny: Any = self.dtype(1e-17 if self.dtype == np.float32 else 1e-290)
         self._prior = self._read_prior()
         self.weights, self.statistics = self._prior.copy(), np.zeros(self._end, self.dtype)
-        tables = [(self.starts[block], *layout.weights(block).shape) for block in self._weighted]
-        tables += [(units.start, len(units.blocks), units.size) for units in self._coded]
-        self._tables = np.array(tables, dtype=np.int64).reshape(-1, 3)
+        tables = [
+            (self.starts[block], *layout.weights(block).shape, block in self._turned)
+            for block in self._weighted
+        ]
+        tables += [(units.start, len(units.blocks), units.size, False) for units in self._coded]
+        self._tables = np.array(tables, dtype=np.int64).reshape(-1, 4)
         self._write_coefficients()
 
     def _place_segments(self, segments: list[Segment]) -> list[tuple[type[Leaf], _Units]]:
@@ -106,13 +111,18 @@ class Parameters:
         starts = self.layout.parameter_start[units.blocks] + units.units * units.size
         return spans(starts, np.full(len(starts), units.size))
 
-    def _place(self, block: int) -> slice:
-        return slice(self.starts[block], self.starts[block] + self.layout.own_parameters(block).size)
+    def _rows(self, flat: Reals, block: int) -> Reals:
+        """A view of one block's entries with a row per unit."""
+        own, width = (
+            flat[self.starts[block] :][: self.layout.own_parameters(block).size],
+            self.layout.width_list[block],
+        )
+        return own.reshape(-1, width).T if block in self._turned else own.reshape(width, -1)
 
     def _read_prior(self) -> Reals:
         prior = np.empty(self._end, self.dtype)
         for block in self._weighted:
-            prior[self._place(block)] = self.layout.own_parameters(block)
+            self._rows(prior, block)[:] = self.layout.weights(block)
         for units in self._coded:
             prior[units.place] = self.layout.parameters[self._entries(units)]
         for leaves in self._fitted_apart():
@@ -135,8 +145,9 @@ class Parameters:
         layout, flat = self.layout, self.statistics
         known = np.where(np.isnan(layout.counts), rows / layout.widths.repeat(layout.widths), layout.counts)
         counts, firsts = np.minimum(known, rows), np.array(layout.unit_start)
-        places = [(self._place(block), layout.units(block)) for block in self._weighted]
-        places += [(leaf.place, layout.units(leaf.block)) for leaf in self.given.values()]
+        for block in self._weighted:
+            self._rows(flat, block)[:] = layout.weights(block) * counts[layout.units(block), np.newaxis]
+        places = [(leaf.place, layout.units(leaf.block)) for leaf in self.given.values()]
         for place, units in [
             *places,
             *((own.place, firsts[own.blocks] + own.units) for own in self._segments),
@@ -176,7 +187,7 @@ class Parameters:
         layout = self.layout
         counts, firsts = np.full(len(layout.counts), np.nan), np.array(layout.unit_start)
         for block in self._weighted:
-            own = self.statistics[self._place(block)].reshape(layout.width_list[block], -1)
+            own = self._rows(self.statistics, block)
             counts[layout.units(block)] = own.sum(axis=1, dtype=np.float64)
         for units in self._segments:
             own = self.statistics[units.place].reshape(-1, units.size)
@@ -191,11 +202,10 @@ class Parameters:
         layout, flat = self.layout, self.layout.parameters.copy()
         for block in self._weighted:
             own = flat[layout.parameter_start[block] : layout.parameter_start[block + 1]]
-            own[:] = _normalized(self.weights[self._place(block)], len(own) // layout.width_list[block])
+            own[:] = _normalized(self._rows(self.weights, block))
         for units in self._coded:
-            flat[self._entries(units)] = _normalized(
-                np.exp(self.weights[units.place], dtype=np.float64), units.size
-            )
+            logs = self.weights[units.place].reshape(-1, units.size)
+            flat[self._entries(units)] = _normalized(np.exp(logs, dtype=np.float64))
         for group in self.exponentials.values():
             flat[group.entries] = group.table
         for block, given in self.given.items():
@@ -203,6 +213,6 @@ class Parameters:
         return flat
 
 
-def _normalized(weights: Reals, size: int) -> Floats:
-    rows = weights.reshape(-1, size).astype(np.float64)
+def _normalized(weights: Reals) -> Floats:
+    rows = weights.astype(np.float64)
     return np.asarray(rows / rows.sum(axis=1, keepdims=True)).ravel()

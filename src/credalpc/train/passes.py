@@ -6,17 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from credalpc.arrays import Floats, Ints
-from credalpc.engine.structs import address_of
 from credalpc.engine.threads import parallel_map
 from credalpc.learn.marginals import Marginals
 from credalpc.model.layout import Layout
-from credalpc.train import kernels
-from credalpc.train.kernels import FLOW, LN2, LOGS, LOOKUP, NEVER, VALUE, Reals
+from credalpc.model.leaves.base import Leaf
+from credalpc.tiles import kernels
+from credalpc.tiles.kernels import FLOW, LN2, LOGS, NEVER, VALUE
+from credalpc.tiles.matrices import LANES, Reals, aligned_zeros
+from credalpc.tiles.schedule import Operation, cost, flow_rows, in_parts, operations, tables
 from credalpc.train.parameters import Parameters
-from credalpc.train.schedule import Operation, cost, flow_rows, in_parts, operations
 
-#: A tile has as many rows as keep its values within this many bytes, within these limits.
-_TILE_BYTES, _FEWEST_LANES, _MOST_LANES = 56 << 20, 32, 256
+#: A tile has as many rows as keep its values within this many bytes, up to this many.
+_TILE_BYTES, _MOST_LANES = 32 << 20, 256
 #: In the units of `cost`, for a whole tile.
 _WORTH_A_THREAD = 8_000_000
 
@@ -30,12 +31,6 @@ class _Part(NamedTuple):
     pairs: Reals
 
 
-def _zeros(rows: int, lanes: int, dtype: type) -> Reals:
-    """Starting on a cache line."""
-    memory: Reals = np.zeros(rows * lanes + 64, dtype)
-    return memory[-address_of(memory) % 64 // memory.itemsize :][: rows * lanes].reshape(rows, lanes)
-
-
 class Passes:
     """Runs one circuit on batches of about ``batch`` rows. Its answers do not depend on ``threads``."""
 
@@ -45,8 +40,8 @@ class Passes:
         ops, parts = in_parts(operations(layout))
         self.parameters = Parameters(layout, ops, whole, smoothing)
         dtype, units = self.parameters.dtype, sum(op.width for op in ops)
-        most = int(np.clip(_TILE_BYTES // (units * dtype().itemsize), _FEWEST_LANES, _MOST_LANES))
-        self._lanes = lanes = -(-batch // (16 * -(-batch // most))) * 16
+        most = int(np.clip(_TILE_BYTES // (units * dtype().itemsize), LANES, _MOST_LANES)) // LANES * LANES
+        self._lanes = lanes = -(-batch // (LANES * -(-batch // most))) * LANES
         self._threads = threads if lanes * sum(cost(op, ops) for op in ops) > _WORTH_A_THREAD else 1
         flows, flow_count = flow_rows(ops, parts)
         self._feature_rows: dict[type, slice] = {}
@@ -57,45 +52,24 @@ class Passes:
                 slice(feature_count, feature_count + size),
                 feature_count + size,
             )
-        self._ops, self._links, self._segments = self._tables(layout, ops)
+        self._ops, self._links, self._segments = tables(
+            layout, ops, self.parameters.starts, self._feature_links
+        )
         self._ops[:, FLOW] = flows
         self._parts = self._place_values(ops, parts)
         self._given = [(index, op) for index, op in enumerate(ops) if op.given]
         self._coded = np.flatnonzero(whole.sizes)
         self._codes = np.empty((len(layout.variables), lanes), dtype=np.int32)
         self._features, self._values, self._flows = (
-            _zeros(rows, lanes, dtype) for rows in (feature_count, units, flow_count)
+            aligned_zeros(rows, lanes, dtype) for rows in (feature_count, units, flow_count)
         )
-        self._scales = _zeros(len(ops), lanes, np.float64)
+        self._scales = aligned_zeros(len(ops), lanes, np.float64)
 
-    def _tables(self, layout: Layout, ops: list[Operation]) -> tuple[Ints, Ints, Ints]:
-        """The operations, links and segments as `credalpc.train.kernels` describes them."""
-        starts, table, segments = self.parameters.starts, [], []
-        links: list[int] = []
-        for op in ops:
-            link, count = (
-                (len(segments), len(op.segments)) if op.kind == LOGS else (len(links), len(op.children))
-            )
-            if op.kind == LOOKUP:
-                link, count = layout.children[op.block][0], layout.weights(op.block).shape[1]
-            table.append((op.kind, op.width, 0, 0, link, count, starts.get(op.block, 0), bool(op.given)))
-            links += op.children
-            for family, size, blocks in op.segments:
-                group, variables = (
-                    self.parameters.exponentials.get(family),
-                    [layout.children[b][0] for b in blocks],
-                )
-                segments.append((size, group is None, 0, 0, len(links), len(blocks), starts[blocks[0]]))
-                if group is not None:
-                    variables = (
-                        self._feature_rows[family].start + size * group.columns.searchsorted(variables)
-                    ).tolist()
-                links += variables
-        return (
-            np.array(table),
-            np.array(links, dtype=np.int64),
-            np.array(segments, dtype=np.int64).reshape(-1, 7),
-        )
+    def _feature_links(self, family: type[Leaf], variables: list[int]) -> list[int]:
+        """The first row of each variable's features."""
+        group = self.parameters.exponentials[family]
+        rows = self._feature_rows[family].start + group.prior.shape[1] * group.columns.searchsorted(variables)
+        return list(rows)
 
     def _place_values(self, ops: list[Operation], parts: list[range]) -> list[_Part]:
         """Give each operation its rows of values, with each part's LOGS together for one call of ``exp``."""
@@ -109,7 +83,9 @@ class Passes:
                 terms = max(sizes, default=ops[op.children[0]].width if op.kind == kernels.DENSE else 0)
                 rows, pairs = max(rows, terms + op.width), max(pairs, terms * op.width)
             logs = slice(start, start + sum(ops[index].width for index in part if ops[index].kind == LOGS))
-            placed.append(_Part(part, logs, _zeros(rows, self._lanes, dtype), np.zeros(pairs, dtype)))
+            placed.append(
+                _Part(part, logs, aligned_zeros(rows, self._lanes, dtype), np.zeros(pairs + 16, dtype))
+            )
         return placed
 
     def _load(self, table: Floats, rows: Ints) -> None:

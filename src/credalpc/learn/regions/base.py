@@ -46,7 +46,9 @@ class RegionStructure(Structure):
             if getattr(self, name) not in allowed:
                 raise ValueError(f"{name} must be one of {allowed}, not {getattr(self, name)!r}")
         data = self.prepare(data)
-        inputs = Inputs(self.leaves, data.values, table_marginals(data), self.pixels is not None, rng)
+        inputs = Inputs(
+            self.leaves, data.values, table_marginals(data), self.pixels is not None, rng, data.target
+        )
         layers = Layers(self.layer, check_whole("units", self.units), self.input_units(), inputs.leaf, rng)
         if data.target is None:
             return layers.over(self.graph(data, rng), 1)

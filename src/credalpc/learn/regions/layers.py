@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from credalpc.arrays import Floats
+from credalpc.arrays import Floats, Ints
 from credalpc.learn.marginals import product
 from credalpc.learn.regions.graph import Region, RegionGraph
 from credalpc.model.nodes import Mix, Node, Outer, Sum
@@ -14,7 +14,7 @@ from credalpc.model.nodes import Mix, Node, Outer, Sum
 Layer = Literal["cp", "cp-t", "tucker"]
 #: At first, unit k of a sum gives this much weight to unit k of its child. Weights that are all random would
 #: blur the units within a few layers, and leave the upper ones nothing to learn from.
-ALIGNED = 0.5
+ALIGNED = 0.7
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,14 @@ class Layers:
             terms = [self._region(root, blocks)]
         else:
             terms = [self._terms([blocks[part] for part in parts]) for parts in root.partitions]
-        return Sum(terms, self._random(outputs, sum(term.width for term in terms)))
+        units = np.concatenate([_diagonal(term) for term in terms])
+        weights = self._random(outputs, len(units))
+        if outputs > 1:
+            # Each class starts with the units that its own rows seeded.
+            weights *= 1 + 4 * outputs * (
+                (units >= 0) & (units % outputs == np.arange(outputs)[:, np.newaxis])
+            )
+        return Sum(terms, weights / weights.sum(axis=1, keepdims=True))
 
     def _region(self, region: Region, blocks: list[Node]) -> Node:
         width = self.units if region.partitions else self.leaf_units
@@ -80,3 +87,11 @@ class Layers:
     def _random(self, units: int, terms: int) -> Floats:
         weights = np.exp(self.rng.standard_normal((units, terms)))
         return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
+def _diagonal(block: Node) -> Ints:
+    """Each unit's number; in an outer product, the number that its two factors share, or else -1."""
+    if not isinstance(block, Outer):
+        return np.arange(block.width)
+    left, right = np.divmod(np.arange(block.width), block.children[1].width)
+    return np.where(left == right, left, -1)

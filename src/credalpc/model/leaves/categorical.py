@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 
 from credalpc.arrays import Floats, Ints
 from credalpc.data.variables import Variable
-from credalpc.engine.frame import Frame, Step
+from credalpc.engine.frame import SLOT, Frame, Step, write
 from credalpc.engine.kernel import Kernel
 from credalpc.engine.leaves import add_log, cells, constant_count, constants, contaminated_log, is_code
-from credalpc.engine.simd import gather, splat, where
+from credalpc.engine.simd import LANES, gather, load, splat, store, where
+from credalpc.engine.wide import normalized
 from credalpc.errors import CircuitError
 from credalpc.model.leaves.base import Leaf, Terms, as_variable, draw
 from credalpc.model.nodes import stated_set, weight_rows
@@ -39,6 +40,29 @@ def _log_mass(frame: Frame, step: Step) -> None:
                 value = where(is_code(x, count), contaminated_log(frame, step, leaf, k, value), -math.inf)
             total += where(x == x, value, 0.0)
         add_log(frame, step, k, total)
+
+
+@Kernel
+def look_up(frame: Frame, step: Step) -> None:
+    """One wide, precise leaf on the variable ``option``, from its `lookup_table`.
+
+    A row of that table is a few cache lines, where looking up unit by unit would touch one for each.
+    """
+    x, out = load(frame.tile + step.option * LANES), frame.slots + step.out * SLOT
+    store(frame.scratch, where(is_code(x, step.count), x, where(x == x, step.count, step.count + 1)))
+    for lane in range(LANES):
+        row = step.reals + int(frame.scratch[lane]) * step.width
+        for k in range(step.width):
+            out[k * SLOT + lane] = row[k]
+    for k in range(step.width):
+        write(frame, step.out + k, normalized(load(out + k * SLOT), splat(0.0)))
+
+
+def lookup_table(masses: Floats) -> Floats:
+    """From a row per unit to a row per category, then one for an unknown category and one for a missing cell."""
+    table = np.zeros((masses.shape[1] + 2, len(masses)))
+    table[:-2], table[-1] = masses.T, 1.0
+    return table
 
 
 def _with_categories(variable: str | Variable, categories: Iterable[Any]) -> Variable:

@@ -1,4 +1,4 @@
-"""The passes of EM over a tile of rows: values upward, then flows and statistics downward.
+"""The passes over a tile of rows: values upward, then flows and statistics downward.
 
 An operation's values are a ``(units, rows)`` matrix of plain floats, with one power of two for each row, so
 that a block of sums is a matrix product. A unit's flow is the posterior probability that a row passes
@@ -14,16 +14,16 @@ from numpy.typing import NDArray
 
 from credalpc.arrays import Floats, Ints
 from credalpc.engine.jit import jit
+from credalpc.tiles.matrices import Reals, dots, multiply
 
-# Float32 or float64, the same throughout one circuit.
-Reals = NDArray[Any]
 Codes = NDArray[np.int32]
 
 # A product of leaves in logarithms, one categorical leaf, and the blocks. A sum of several children is a
 # STACK of their units and then a DENSE.
 LOGS, LOOKUP, PRODUCT, OUTER, STACK, DENSE, MIX = range(7)
 # The columns of a table of operations. LINK is the first of COUNT links, which are operations, or the
-# segments of a LOGS. A LOOKUP has its variable there, and its categories as COUNT.
+# segments of a LOGS. A LOOKUP has its variable there, and its categories as COUNT, and a row of
+# weights for each category.
 KIND, WIDTH, VALUE, FLOW, LINK, COUNT, WEIGHT, GIVEN = range(8)
 # A segment is leaves of one family: their coefficients, then for each leaf a link to its SIZE features. It
 # has the columns WEIGHT, LINK and COUNT too. If CODED, the link is a variable and the features are one-hot.
@@ -32,10 +32,14 @@ SIZE, CODED = 0, 1
 #: The logarithm of zero, as a number that may be multiplied by zero.
 NEVER: Final = -1e30
 LN2: Final = math.log(2)
-#: Up to this many categories, comparing with each is faster than looking one up in every row.
+#: Up to this many categories, comparing with each is faster than looking one up in every row. Of more, only
+#: the first is compared with, since it is usually the commonest.
 _FEW = 4
+# Not literals, each of which would compile its callee anew.
+_ZERO, _ONE = np.int64(0), np.int64(1)
 
-_helper: Any = numba.njit(nogil=True, error_model="numpy", forceinline=True)
+# Helpers allocate nothing, so they need no reference counting.
+_helper: Any = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
 # Only these may reorder additions, which lets them vectorise.
 _adder: Any = numba.njit(nogil=True, error_model="numpy", fastmath={"reassoc"})
 
@@ -47,11 +51,11 @@ def _power(exponent: float) -> float:
 
 
 @_adder
-def _total(table: Reals, row: int) -> float:
-    total = table[row, 0]
-    for t in range(1, table.shape[1]):
+def _total(table: Reals, row: int) -> Any:
+    total = table[row, 0] * np.float32(0)
+    for t in range(table.shape[1]):
         total += table[row, t]
-    return float(total)
+    return total
 
 
 @_helper
@@ -76,7 +80,7 @@ def _rescale(values: Reals, first: int, width: int, scales: Floats, op: int, spa
     for k in range(first, first + width):
         for t in range(values.shape[1]):
             value = values[k, t] * spare[0, t]
-            values[k, t] = value if value > tiny else tiny - tiny
+            values[k, t] = value if value > tiny else np.float32(0)
 
 
 @jit
@@ -88,8 +92,9 @@ def load_codes(table: Floats, rows: Ints, columns: Ints, codes: Codes) -> None:
             codes[column, t] = int(cell) if cell == cell else -1
 
 
-@jit
-def _features(segment: Ints, links: Ints, codes: Codes, features: Reals, spare: Reals) -> Reals:
+@_helper
+def _features(segment: Ints, links: Ints, codes: Codes, features: Reals, spare: Reals) -> int:
+    """Put a segment's features in the first spare rows, and return their number."""
     size, count = segment[SIZE], segment[COUNT]
     for leaf in range(count):
         link = links[segment[LINK] + leaf]
@@ -101,12 +106,7 @@ def _features(segment: Ints, links: Ints, codes: Codes, features: Reals, spare: 
             else:
                 for t in range(spare.shape[1]):
                     spare[row, t] = features[link + f, t]
-    return spare[: count * size]
-
-
-@_helper
-def _matrix(flat: Reals, start: int, rows: int, columns: int) -> Reals:
-    return flat[start : start + rows * columns].reshape(rows, columns)
+    return int(count * size)
 
 
 @jit
@@ -131,11 +131,8 @@ def leaf_logs(
             continue
         width, out, started = ops[op, WIDTH], ops[op, VALUE], ops[op, GIVEN]
         for index in range(ops[op, LINK], ops[op, LINK] + ops[op, COUNT]):
-            inputs = _features(segments[index], links, codes, features, spare)
-            count = len(inputs)
-            np.dot(
-                _matrix(weights, segments[index, WEIGHT], width, count), inputs, spare[count : count + width]
-            )
+            count = _features(segments[index], links, codes, features, spare)
+            multiply(weights, segments[index, WEIGHT], count, _ONE, width, count, spare, _ZERO, spare, count)
             for k in range(width):
                 for t in range(lanes):
                     values[out + k, t] = (
@@ -154,20 +151,20 @@ def leaf_logs(
 
 @_helper
 def _look_up(op: Ints, weights: Reals, codes: Codes, values: Reals) -> None:
-    variable, size, out = op[LINK], op[COUNT], op[VALUE]
-    for k in range(op[WIDTH]):
-        start = op[WEIGHT] + k * size
-        if size > _FEW:
+    variable, size, out, width = op[LINK], op[COUNT], op[VALUE], op[WIDTH]
+    compared = size if size <= _FEW else 1
+    for c in range(compared):
+        for k in range(width):
+            weight, code = weights[op[WEIGHT] + c * width + k], np.int32(c)
             for t in range(values.shape[1]):
-                code = codes[variable, t]
-                values[out + k, t] = weights[np.uint64(start + code)] if code >= 0 else 1
-            continue
-        for t in range(values.shape[1]):
-            values[out + k, t] = 1
-        for c in range(size):
-            weight, code = weights[start + c], np.int32(c)
-            for t in range(values.shape[1]):
-                values[out + k, t] = weight if codes[variable, t] == code else values[out + k, t]
+                values[out + k, t] = (
+                    weight if codes[variable, t] == code else values[out + k, t] if c else np.float32(1)
+                )
+    for t in range(values.shape[1] * (compared < size)):
+        if codes[variable, t] >= compared:
+            start = op[WEIGHT] + codes[variable, t] * width
+            for k in range(width):
+                values[np.uint64(out + k), t] = weights[np.uint64(start + k)]
 
 
 @_helper
@@ -186,11 +183,11 @@ def _multiply(
             scales[op, t] += scales[child, t]
         for k in range(width):
             a, b = (left + k // size, right + k % size) if ops[op, KIND] == OUTER else (left + k, right + k)
-            for t in range(values.shape[1]):
-                spare[0, t] = values[a, t] * values[b, t]
-            for t in range(values.shape[1]):
-                values[out + k, t] = spare[0, t]
-        left = out
+            # Kept apart so that each loop vectorises: the general one checks that its rows are distinct.
+            for t in range(values.shape[1] * (j == 1)):
+                values[out + k, t] = values[a, t] * values[b, t]
+            for t in range(values.shape[1] * (j > 1)):
+                values[out + k, t] *= values[b, t]
         if j % 2 == 0 or j == count - 1:
             _rescale(values, out, width, scales, op, spare, tiny)
 
@@ -225,7 +222,7 @@ def _gather(
         _align(scales, child, op, spare, tiny)
         for k in range(ops[child, WIDTH]):
             weight, source = (
-                weights[ops[op, WEIGHT] + k * count + j] if mixing else tiny / tiny,
+                weights[ops[op, WEIGHT] + k * count + j] if mixing else np.float32(1),
                 ops[child, VALUE] + k,
             )
             for t in range(values.shape[1]):
@@ -259,8 +256,7 @@ def upward(
         elif kind == DENSE:
             child = links[ops[op, LINK]]
             source, size = ops[child, VALUE], ops[child, WIDTH]
-            matrix = _matrix(weights, ops[op, WEIGHT], width, size)
-            np.dot(matrix, values[source : source + size], values[out : out + width])
+            multiply(weights, ops[op, WEIGHT], size, _ONE, width, size, values, source, values, out)
             for t in range(values.shape[1]):
                 scales[op, t] = scales[child, t]
 
@@ -268,19 +264,18 @@ def upward(
 @_helper
 def _tally(op: Ints, codes: Codes, flows: Reals, statistics: Reals, spare: Reals) -> None:
     variable, size, own, width = op[LINK], op[COUNT], op[FLOW], op[WIDTH]
-    # Adding to one count row after row is slow, so the first category, usually the commonest, is summed too.
     summed = size if size <= _FEW else 1
     for c in range(summed):
         code = np.int32(c)
         for k in range(width):
             for t in range(flows.shape[1]):
                 spare[0, t] = flows[own + k, t] * (codes[variable, t] == code)
-            statistics[op[WEIGHT] + k * size + c] += _total(spare, 0)
+            statistics[op[WEIGHT] + c * width + k] += _total(spare, _ZERO)
     for t in range(flows.shape[1] * (summed < size)):
         if codes[variable, t] >= summed:
-            start = op[WEIGHT] + codes[variable, t]
+            start = op[WEIGHT] + codes[variable, t] * width
             for k in range(width):
-                statistics[np.uint64(start + k * size)] += flows[np.uint64(own + k), t]
+                statistics[np.uint64(start + k)] += flows[np.uint64(own + k), t]
 
 
 @_helper
@@ -295,6 +290,60 @@ def _hand_down(ops: Ints, op: int, links: Ints, flows: Reals) -> None:
             for t in range(flows.shape[1]):
                 flows[target + unit, t] += flows[own + k, t]
         own += size if kind == STACK else 0
+
+
+@_helper
+def _split_dense(
+    op: Ints,
+    child: Ints,
+    weights: Reals,
+    values: Reals,
+    flows: Reals,
+    statistics: Reals,
+    spare: Reals,
+    pairs: Reals,
+) -> None:
+    """Share out the flows of a DENSE, once they have been divided by its values."""
+    width, own, start = op[WIDTH], op[FLOW], op[WEIGHT]
+    source, size, target = child[VALUE], child[WIDTH], child[FLOW]
+    dots(flows, own, width, values, source, size, pairs)
+    for i in range(width * size):
+        statistics[np.uint64(start + i)] += pairs[i] * weights[np.uint64(start + i)]
+    multiply(weights, start, _ONE, size, size, width, flows, own, spare, _ZERO)
+    for k in range(size):
+        for t in range(flows.shape[1]):
+            flows[target + k, t] += spare[k, t] * values[source + k, t]
+
+
+@_helper
+def _split_mix(
+    ops: Ints,
+    op: int,
+    links: Ints,
+    weights: Reals,
+    values: Reals,
+    scales: Floats,
+    flows: Reals,
+    statistics: Reals,
+    spare: Reals,
+    tiny: Any,
+) -> None:
+    """Likewise for a MIX."""
+    own, count = ops[op, FLOW], ops[op, COUNT]
+    for j in range(count):
+        child = links[ops[op, LINK] + j]
+        _align(scales, child, op, spare, tiny)
+        for k in range(ops[op, WIDTH]):
+            place, source, target = (
+                ops[op, WEIGHT] + k * count + j,
+                ops[child, VALUE] + k,
+                ops[child, FLOW] + k,
+            )
+            weight = weights[place]
+            for t in range(flows.shape[1]):
+                spare[1, t] = weight * spare[0, t] * values[source, t] * flows[own + k, t]
+                flows[target, t] += spare[1, t]
+            statistics[place] += _total(spare, _ONE)
 
 
 @jit
@@ -318,54 +367,26 @@ def downward(
     """Pass the flows down through some operations, and add to the statistics of their parameters."""
     lanes = values.shape[1]
     for op in range(last - 1, first - 1, -1):
-        kind, width, out, own, start = (
-            ops[op, KIND],
-            ops[op, WIDTH],
-            ops[op, VALUE],
-            ops[op, FLOW],
-            ops[op, WEIGHT],
-        )
-        for k in range(width * (kind >= DENSE)):
+        kind, width, out, own = ops[op, KIND], ops[op, WIDTH], ops[op, VALUE], ops[op, FLOW]
+        for k in range(own, own + width * (kind >= DENSE)):
             for t in range(lanes):
-                flow, value = flows[own + k, t], values[out + k, t]
-                flows[own + k, t] = flow / value if (flow > tiny) & (value > 0) else tiny - tiny
+                flow, value = flows[k, t], values[np.uint64(out + k - own), t]
+                flows[k, t] = flow / value if (flow > tiny) & (value > 0) else np.float32(0)
         if kind == LOGS:
             for index in range(ops[op, LINK], ops[op, LINK] + ops[op, COUNT]):
-                inputs, start = (
+                count, start = (
                     _features(segments[index], links, codes, features, spare),
                     segments[index, WEIGHT],
                 )
-                np.dot(flows[own : own + width], inputs.T, _matrix(pairs, 0, width, len(inputs)))
-                for i in range(width * len(inputs)):
+                dots(flows, own, width, spare, _ZERO, count, pairs)
+                for i in range(width * count):
                     statistics[np.uint64(start + i)] += pairs[i]
         elif kind == LOOKUP:
             _tally(ops[op], codes, flows, statistics, spare)
         elif kind == DENSE:
-            child = links[ops[op, LINK]]
-            source, size, target = ops[child, VALUE], ops[child, WIDTH], ops[child, FLOW]
-            ratios = flows[own : own + width]
-            np.dot(ratios, values[source : source + size].T, _matrix(pairs, 0, width, size))
-            for i in range(width * size):
-                statistics[np.uint64(start + i)] += pairs[i] * weights[np.uint64(start + i)]
-            np.dot(_matrix(weights, start, width, size).T, ratios, spare[:size])
-            for k in range(size):
-                for t in range(lanes):
-                    flows[target + k, t] += spare[k, t] * values[source + k, t]
+            _split_dense(ops[op], ops[links[ops[op, LINK]]], weights, values, flows, statistics, spare, pairs)
         elif kind == MIX:
-            for j in range(ops[op, COUNT]):
-                child = links[ops[op, LINK] + j]
-                _align(scales, child, op, spare, tiny)
-                for k in range(width):
-                    place, source, target = (
-                        start + k * ops[op, COUNT] + j,
-                        ops[child, VALUE] + k,
-                        ops[child, FLOW] + k,
-                    )
-                    weight = weights[place]
-                    for t in range(lanes):
-                        spare[1, t] = weight * spare[0, t] * values[source, t] * flows[own + k, t]
-                        flows[target, t] += spare[1, t]
-                    statistics[place] += _total(spare, 1)
+            _split_mix(ops, op, links, weights, values, scales, flows, statistics, spare, tiny)
         else:
             _hand_down(ops, op, links, flows)
         for k in range(own, own + width * (1 - ops[op, GIVEN])):
@@ -374,30 +395,43 @@ def downward(
 
 
 @_adder
-def _flat_total(flat: Reals, start: int, size: int) -> float:
-    total = flat[start]
-    for i in range(1, size):
+def _flat_total(flat: Reals, start: int, size: int) -> Any:
+    total = flat[start] * np.float32(0)
+    for i in range(size):
         total += flat[np.uint64(start + i)]
-    return float(total)
+    return total
 
 
 @jit
 def reweigh(
     tables: Ints, statistics: Reals, prior: Reals, strength: Any, kept: Any, weights: Reals, tiny: Any
 ) -> None:
-    """Rows of weights from their statistics, of which only the share ``kept`` then remains.
+    """Weights from their statistics, of which only the share ``kept`` then remains.
 
-    Each table is a start, a number of rows and their length. A row that nothing reached gets its prior.
+    Each table is a start, its units, their terms, and whether it has a row for each term instead of each unit.
+    A unit that nothing reached gets its prior.
     """
+    one, zero = np.float32(1), np.float32(0)
     for table in range(len(tables)):
-        size = tables[table, 2]
-        for row in range(tables[table, 1]):
-            start = tables[table, 0] + row * size
-            total = statistics.dtype.type(_flat_total(statistics, start, size))
-            belief = strength if total + strength > tiny else tiny / tiny
-            inverse = (tiny / tiny) / (total + belief)
-            for i in range(size):
-                at = np.uint64(start + i)
+        first, width, size = tables[table, 0], tables[table, 1], tables[table, 2]
+        if not tables[table, 3]:
+            for start in range(first, first + width * size, size):
+                total = _flat_total(statistics, start, size)
+                belief = strength if total + strength > tiny else one
+                inverse = one / (total + belief)
+                for i in range(size):
+                    at = np.uint64(start + i)
+                    count = statistics[at]
+                    weights[at] = (count + belief * prior[at]) * inverse
+                    statistics[at] = count * kept if count > tiny else zero
+            continue
+        totals = np.zeros(width, statistics.dtype)
+        for start in range(first, first + width * size, width):
+            for k in range(width):
+                totals[k] += statistics[np.uint64(start + k)]
+        for start in range(first, first + width * size, width):
+            for k in range(width):
+                at, belief = np.uint64(start + k), strength if totals[k] + strength > tiny else one
                 count = statistics[at]
-                weights[at] = (count + belief * prior[at]) * inverse
-                statistics[at] = count * kept if count > tiny else tiny - tiny
+                weights[at] = (count + belief * prior[at]) / (totals[k] + belief)
+                statistics[at] = count * kept if count > tiny else zero

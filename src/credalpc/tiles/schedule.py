@@ -1,10 +1,11 @@
-"""A circuit as operations for `credalpc.train.kernels`, in parts that threads can run side by side.
+"""A circuit as operations for `credalpc.tiles.kernels`, in parts that threads can run side by side.
 
 Threads share out the circuit, not the rows. So each statistic has one writer, needs no copy for each thread,
 and comes out the same however many there are.
 """
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from credalpc.model import layout as kinds
 from credalpc.model.layout import Layout
 from credalpc.model.leaves.base import Leaf
 from credalpc.model.leaves.categorical import Categorical
-from credalpc.train.kernels import DENSE, LOGS, LOOKUP, MIX, OUTER, PRODUCT, STACK
+from credalpc.tiles.kernels import DENSE, LOGS, LOOKUP, MIX, OUTER, PRODUCT, STACK
 
 _PARTS = 8
 #: Categorical leaves of up to this many categories join a matrix product, if a product has this many of them.
@@ -110,6 +111,32 @@ def operations(layout: Layout) -> list[Operation]:
             place[block] = add(Operation(DENSE, width, stacked, block))
     placed(len(layout.kinds) - 1)
     return ops
+
+
+def tables(
+    layout: Layout,
+    ops: list[Operation],
+    starts: dict[int, int],
+    features: Callable[[type[Leaf], list[int]], list[int]] | None = None,
+) -> tuple[Ints, Ints, Ints]:
+    """The operations, links and segments as the kernels read them, yet without rows for values and flows.
+
+    ``starts`` is where each block's weights are, or by its first block a segment's. ``features`` gives the
+    first row of a family's features for each of some variables.
+    """
+    table, segments = [], []
+    links: list[int] = []
+    for op in ops:
+        link, count = (len(segments), len(op.segments)) if op.kind == LOGS else (len(links), len(op.children))
+        if op.kind == LOOKUP:
+            link, count = layout.children[op.block][0], layout.weights(op.block).shape[1]
+        table.append((op.kind, op.width, 0, 0, link, count, starts.get(op.block, 0), bool(op.given)))
+        links += op.children
+        for family, size, blocks in op.segments:
+            coded, variables = family.exponential is None, [layout.children[block][0] for block in blocks]
+            segments.append((size, coded, 0, 0, len(links), len(blocks), starts[blocks[0]]))
+            links += variables if coded or features is None else features(family, variables)
+    return np.array(table), np.array(links, dtype=np.int64), np.array(segments, dtype=np.int64).reshape(-1, 7)
 
 
 def cost(op: Operation, ops: list[Operation]) -> int:
