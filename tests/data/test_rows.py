@@ -35,6 +35,7 @@ ENCODED = np.array([[1.5, 1, 0, 86400, 1], [NAN, NAN, 1, NAN, NAN], [3, 0, NAN, 
 SOURCES = {
     "dict": dict,
     "rows": lambda columns: list(zip(*columns.values(), strict=True)),
+    "records": lambda columns: pl.DataFrame(columns).to_dicts(),
     "objects": lambda columns: np.array(list(columns.values()), dtype=object).T,
     "pandas": pd.DataFrame,
     "pandas nullable": lambda columns: pd.DataFrame(columns).convert_dtypes(),
@@ -58,6 +59,15 @@ SOURCES = {
 def test_every_source_gives_the_same_rows(source, repeats):
     table = SOURCES[source]({name: cells * repeats for name, cells in COLUMNS.items()})
     assert_array_equal(encode(table, VARIABLES).matrix(), np.tile(ENCODED, (repeats, 1)))
+
+
+@pytest.mark.parametrize("source", [name for name in SOURCES if name.startswith("pandas")])
+def test_one_row_of_a_frame(source):
+    frame = SOURCES[source](COLUMNS)
+    for row in range(3):
+        assert_array_equal(encode(frame[row : row + 1], VARIABLES).matrix()[0], ENCODED[row])
+        for at, variable in enumerate(VARIABLES):
+            assert_array_equal(encode(frame.iloc[[row], [at]], [variable]).matrix(), [[ENCODED[row, at]]])
 
 
 @pytest.mark.parametrize("source", ["dict", "objects", "pandas", "polars"])

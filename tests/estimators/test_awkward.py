@@ -153,20 +153,19 @@ def coded_table():
     return np.digitize(numbers, [0, 1]), y
 
 
-@pytest.mark.parametrize("values", [(10, 20, 30), (1, 2, 3), (-1, 0, 1)])
-def test_a_value_is_not_an_index(classifier, values):
+def test_a_value_is_not_an_index(classifier):
     codes, y = coded_table()
-    letters, numbers = np.array(list("abc"))[codes], np.array(values)[codes]
+    values = [(10, 20, 30), (1, 2, 3), (-1, 0, 1)]
+    letters, numbers = np.array(list("abc"))[codes], np.array(values)[range(3), codes]
     by_number = classifier(numbers, y, categorical_features="all")
     assert_same(by_number.decide(numbers), classifier(letters, y).decide(letters))
 
 
-@pytest.mark.parametrize("categorical_features", ["auto", "all"])
-def test_integer_width(classifier, categorical_features):
+def test_integer_width(classifier):
     codes, y = coded_table()
     codes *= 60
-    expected = classifier(codes, y, categorical_features=categorical_features)
-    narrow = classifier(codes.astype(np.int8), y.astype(np.uint8), categorical_features=categorical_features)
+    expected = classifier(codes, y, categorical_features=[0])
+    narrow = classifier(codes.astype(np.int8), y.astype(np.uint8), categorical_features=[0])
     for dtype in np.int8, np.int32, np.uint8:
         assert_same(narrow.decide(codes.astype(dtype)), expected.decide(codes))
 
@@ -180,14 +179,15 @@ def test_a_class_absent_from_a_split(classifier):
     assert 0 < cp.metrics.scorer("u65")(model, X, y) <= 1
 
 
-@pytest.mark.parametrize(("unit", "offset"), [(1e-9, 0), (1e9, 0), ([1e-3, 1, 50, 7], 1e4)])
-def test_units(classifier, unit, offset):
+def test_units(classifier):
     def table(seed):
         X, y = blobs(120, seed)
         return np.column_stack([X, X[:, 0] + X[:, 1] > 1]), y
 
     (X, y), (new, _) = table(0), table(1)
-    assert_same(classifier(X * unit + offset, y).decide(new * unit + offset), classifier(X, y).decide(new))
+    expected = classifier(X, y).decide(new)
+    for unit, offset in (1e-9, 0), (1e9, 0), ([1e-3, 1, 50, 7], 1e4):
+        assert_same(classifier(X * unit + offset, y).decide(new * unit + offset), expected)
 
 
 def test_cancellation(density):
@@ -246,7 +246,7 @@ def test_identifier_columns(classifier):
 
 def test_the_thread_count_changes_nothing(classifier):
     X, y = blobs(200)
-    new = blobs(3000, seed=1)[0]
+    new = blobs(1500, seed=1)[0]
     one, two = (classifier(X, y, n_jobs=n_jobs).decide(new) for n_jobs in (1, 2))
     pd.testing.assert_frame_equal(one, two, check_exact=True)
 

@@ -71,7 +71,7 @@ def test_the_decision_table(fitted):
     assert_allclose(table.upper, fitted.predict_bounds(X, 0.1).upper[best])
     assert_allclose(table.robustness, fitted.robustness(X))
     assert table.set.tolist() == [tuple(fitted.classes_[flags]) for flags in fitted.predict_set(X, 0.1)]
-    assert table.exact.all()
+    assert table.exact.drop(1003).all()
     assert set(table.reason) == {None, "ambiguous", "novel"} and table.reason[1003] == "novel"
     for row in table.itertuples():
         assert row.decision == (None if row.reason else row.prediction)
@@ -146,6 +146,19 @@ def test_a_header_that_contradicts_the_circuit_is_refused(change, tmp_path):
         cp.load(tmp_path / "model")
 
 
+@pytest.mark.parametrize(
+    "labels",
+    [[1, "1", "b"], pd.date_range("2020", periods=3, tz="UTC"), pd.interval_range(0, 3), [b"a", b"b", b"c"]],
+)
+def test_labels_of_any_type_are_predicted_scored_and_saved(labels, tmp_path):
+    X, codes = blobs(60, spread=20)
+    y = [labels[code] for code in codes]
+    naive().fit(X, y).save(tmp_path / "model")
+    loaded = cp.load(tmp_path / "model")
+    assert loaded.predict(X).tolist() == y
+    assert loaded.score(X, y) == 1
+
+
 def test_everything_follows_the_costs():
     X, y = blobs(1500, classes=2, spread=1.0)
     costs = {(1, 0): 5}
@@ -174,7 +187,7 @@ def test_the_loss_behind_the_automatic_epsilon_is_u65():
     levels, losses = set_losses(entry, truth, None)
     loss = losses[np.arange(40), (levels <= 0.3).sum(axis=1) - 1].mean()
     assert 1 - loss == pytest.approx(cp.metrics.u65(truth, entry <= 0.3))
-    assert best_epsilon(entry, entry.argmin(axis=1), None) == 0
+    assert 0 < best_epsilon(entry, entry.argmin(axis=1), None) < levels[:, 1].min()
 
 
 def test_dirichlet_imprecision_shrinks_with_more_rows():

@@ -89,7 +89,14 @@ def test_a_pandas_frame_comes_back_with_its_index_types_and_other_cells(on_mixed
 
 
 @pytest.mark.parametrize(
-    "convert", [pl.from_pandas, pa.table, np.asarray, lambda frame: frame.to_dict("list")]
+    "convert",
+    [
+        pl.from_pandas,
+        pa.table,
+        np.asarray,
+        lambda frame: frame.to_dict("list"),
+        lambda frame: frame.to_dict("records"),
+    ],
 )
 def test_other_tables_come_back_as_what_they_were(on_mixed, convert):
     X = mixed(60, 1)[0].astype({"grade": float})

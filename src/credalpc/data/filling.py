@@ -19,12 +19,18 @@ class Filling(NamedTuple):
 
 
 def fill(X: Any, fillings: list[Filling]) -> Any:
-    """A copy of a frame, dict of columns or array. A column of whole numbers becomes float if it must."""
+    """A copy of any table with the values written in. A column of whole numbers becomes float if it must."""
     if isinstance(X, Mapping):
         columns = [as_array(cells).copy() for cells in X.values()]
         for position, rows, values in fillings:
             columns[position] = _filled(columns[position], rows, values)
         return dict(zip(X, columns, strict=True))
+    if isinstance(X, list) and X and isinstance(X[0], Mapping):
+        names, records = list(dict.fromkeys(name for row in X for name in row)), [dict(row) for row in X]
+        for position, rows, values in fillings:
+            for row, value in zip(rows, values.tolist(), strict=True):
+                records[row][names[position]] = value
+        return records
     if hasattr(X, "iloc"):
         return _fill_pandas(X.copy(), fillings)
     if hasattr(X, "columns"):

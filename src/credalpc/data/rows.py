@@ -53,10 +53,10 @@ class Rows:
 
     def matrix(self) -> Floats:
         """A new (n, d) matrix of every row, NaN for absent variables."""
-        out = np.full((self._count, len(self.columns)), np.nan)
-        present = np.flatnonzero(self.columns >= 0)
-        for part, rows in self.parts():
-            out[part, present] = rows.chunk(0, len(rows))[:, self.columns[present]]
+        out, absent = np.empty((self._count, len(self.columns))), self.columns < 0
+        for part, rows in () if absent.all() else self.parts():
+            rows.chunk(0, len(rows)).take(self.columns, axis=1, out=out[part], mode="clip")
+        out[:, absent] = np.nan
         return out
 
     def parts(self, width: int = 0) -> Iterator[tuple[slice, "Rows"]]:

@@ -81,6 +81,9 @@ class _PandasFrame(Table):
         return Coded(codes, list(levels))
 
     def array(self) -> NDArray[Any] | None:
+        if self.rows == 1:
+            # Three times as fast as ``to_numpy`` where the columns are of several types.
+            return np.asarray(self.source.iloc[0].to_numpy())[np.newaxis]
         return np.asarray(self.source.to_numpy()) if self.rows <= _FEW_ROWS else None
 
     def declares_categories(self, position: int) -> bool:
@@ -140,11 +143,14 @@ def as_array(cells: Any) -> NDArray[Any]:
 
 
 def as_table(X: Any) -> Table:
-    """Wrap an array, a list of rows, a dict of columns or a frame, without copying it."""
+    """Wrap an array, a list of rows or of dicts, a dict of columns or a frame, without copying it."""
     if isinstance(X, Table):
         return X
     if isinstance(X, Mapping):
         return _from_columns(X)
+    if isinstance(X, list) and X and all(isinstance(row, Mapping) for row in X):
+        names = dict.fromkeys(name for row in X for name in row)
+        return _from_columns({name: _objects([row.get(name) for row in X]) for name in names})
     if isinstance(X, np.ndarray) and X.dtype.names:
         return _from_columns({name: X[name] for name in X.dtype.names})
     if not isinstance(X, np.ndarray) and hasattr(X, "columns"):

@@ -170,4 +170,4 @@ class Cascade(ClassifierMixin, BaseEstimator):
 def _take(X: Any, positions: Ints) -> Any:
     if isinstance(X, dict):
         return {name: as_array(cells)[positions] for name, cells in X.items()}
-    return _safe_indexing(X, positions) if hasattr(X, "columns") else as_array(X)[positions]
+    return _safe_indexing(X if isinstance(X, list) or hasattr(X, "columns") else as_array(X), positions)

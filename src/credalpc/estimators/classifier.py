@@ -287,6 +287,12 @@ class CredalClassifier(ClassifierMixin, CircuitEstimator):
             out[part] = self.classes_[queries.best(queries.posterior(block))]
         return out
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of `predict`, for labels of any type."""
+        predicted, truth = label_codes(self.predict(X), self.classes_), label_codes(y, self.classes_)
+        _check_lengths(len(predicted), len(truth))
+        return float(np.average(predicted == truth, weights=sample_weight))
+
     def predict_set(self, X: Any, epsilon: Any = None, *, soft: Soft = None) -> Bools:
         """Which classes are undominated, as (n, classes) flags in the order of ``classes_``.
 

@@ -33,7 +33,7 @@ def best_epsilon(entry: Floats, truth: Ints, costs: Floats | None) -> float:
     if not len(seconds):
         return 0.0
     # Candidates lie between rows, never on one, where rounding would decide that row's set.
-    between = np.append(0.0, (seconds[:-1] + seconds[1:]) / 2)
+    between = (np.append(0.0, seconds[:-1]) + seconds) / 2
     candidates = between[np.linspace(0, len(between) - 1, min(_CANDIDATES, len(between))).astype(np.int64)]
     order = np.argsort(at, kind="stable")
     curve = np.append(0.0, np.cumsum(changes[order]))[np.searchsorted(at[order], candidates, "right")]
