@@ -62,7 +62,8 @@ class Evaluation:
     def sets(self) -> Bools:
         """Each row's set, with a column for each class."""
         codes, distinct = pd.factorize(self.decisions["set"])
-        return np.take([[label in members for label in self.classes] for members in distinct], codes, axis=0)
+        table: Bools = np.array([[label in members for label in self.classes] for members in distinct])
+        return table[np.asarray(codes, dtype=np.int64)]
 
     def confusion(self) -> tuple[NDArray[Any], Ints]:
         """The true labels, and counts for each: decided as each class, deferred as ambiguous, as novel."""

@@ -104,6 +104,12 @@ def test_a_model_fitted_on_an_array_reads_columns_in_order(cli, tmp_path):
     np.testing.assert_array_equal(read(out)["prediction"], model.predict(X))
 
 
+def test_a_model_that_uses_no_column_answers_every_row(cli, tmp_path):
+    (tmp_path / "t.csv").write_text("same,class\n1,a\n1,a\n1,b\n")
+    cli("fit", tmp_path / "t.csv", "--target", "class", "-o", tmp_path / "m")
+    assert read(cli("predict", tmp_path / "m", tmp_path / "t.csv").out)["prediction"].tolist() == ["a"] * 3
+
+
 def test_an_unseen_category_gets_one_warning(cli, files, tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "BATCH_ROWS", 2)
     (tmp_path / "new.csv").write_text("income,debt,branch\n" + "40,12,east\n40,12,\n" * 3)

@@ -124,6 +124,11 @@ def test_dates_are_compared_as_dates():
         resolver.factors(parse_query("P(day > 2024)").event)
 
 
+def test_the_mean_of_a_date_is_a_date(cli, tmp_path):
+    cp.Circuit(cp.Gaussian(Variable("day", "date"), 365 * 86400, 1000)).save(tmp_path / "m")
+    assert cli("query", tmp_path / "m", "E[day]").out == "E[day] = 1971-01-01 00:00:00\n"
+
+
 def test_mangled_queries_are_answered_or_refused():
     circuit, rng = cp.Circuit(weather()), random.Random(0)
     resolver = Resolver(circuit.layout.variables)

@@ -81,7 +81,7 @@ def _announcing_compilation() -> Iterator[None]:
         def on_start(self, _: Any) -> None:
             if not self.silent:
                 self.silent = True
-                remark("Compiling for this machine. It is done once: later runs start at full speed.")
+                remark("Compiling for this machine. The result is kept, so later runs skip this step.")
 
         def on_end(self, _: Any) -> None:
             pass

@@ -36,7 +36,7 @@ def _labelled_rows(model: Any, table: str, reading: ReadOptions, target: str | N
         classes = listing(model.classes_.tolist())
         raise ValueError(f"no row's {target or model.target_!r} is one of the model's classes, {classes}")
     if unknown:
-        remark(f"warning: the model has no class {listing(unknown)}, so such rows count as errors")
+        remark(f"warning: the model has no class {listing(unknown)}, so it never predicts such rows rightly")
     if not known.all():
         show_notes([unlabelled_note(model.target_, piece.numbers[~known])])
     return features(model, piece.frame[known]), labels[known], piece.numbers[known]

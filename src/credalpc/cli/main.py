@@ -1,5 +1,6 @@
 """The ``credalpc`` program: its commands, and how it ends."""
 
+import gc
 import io
 import os
 import signal
@@ -8,7 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -74,6 +75,13 @@ def _fail(message: str, status: int = 1) -> int:
     return status
 
 
+def _abandon() -> NoReturn:
+    """End now, without waiting for threads that are still at work."""
+    if os.isatty(2):
+        os.write(2, b"\x1b[?25h\n")  # The progress bar may have hidden the cursor.
+    os._exit(_INTERRUPTED)
+
+
 def _bound_interrupts() -> None:
     """End the process soon after Ctrl-C even where Python cannot, such as inside the compiler."""
     listener, notifier = socket.socketpair()
@@ -84,10 +92,16 @@ def _bound_interrupts() -> None:
         with listener, notifier:
             while listener.recv(1) != bytes([signal.SIGINT]):
                 pass
-            time.sleep(1.5)
-            os.write(2, b"\x1b[?25h\n" if os.isatty(2) else b"")  # The progress bar hid the cursor.
-            os._exit(_INTERRUPTED)
+            time.sleep(1.0)
+            _abandon()
 
+    def on_unraisable(event: Any) -> None:
+        # An interrupt inside one of the compiler's callbacks would be printed and then ignored.
+        if event.exc_type is KeyboardInterrupt:
+            _abandon()
+        sys.__unraisablehook__(event)
+
+    sys.unraisablehook = on_unraisable
     threading.Thread(target=watch, daemon=True).start()
 
 
@@ -96,4 +110,8 @@ def main() -> None:
     _bound_interrupts()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    if status == _INTERRUPTED:
+        _abandon()
+    gc.freeze()  # Collecting numba's and scikit-learn's objects one by one would only delay the exit.
+    sys.exit(status)

@@ -1,6 +1,8 @@
 """``credalpc query``."""
 
 import decimal
+import math
+from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -12,6 +14,8 @@ from credalpc.cli.info import print_json
 from credalpc.cli.models import circuit_of, is_classifier, load_model
 from credalpc.cli.options import Json, ModelPath
 from credalpc.cli.syntax import EXAMPLES, parse_query
+
+_EPOCH = datetime(1970, 1, 1)
 
 
 class SetKind(StrEnum):
@@ -65,16 +69,29 @@ def _answer(precise: Any, credal: Any, factors: Any, given: Any, exact: bool) ->
     return answer
 
 
-def _outwards(value: float, rounding: str) -> str:
-    """Six digits of a bound, rounded away from the truth once floating-point noise is gone."""
+def _as_dates(answer: dict[str, Any]) -> dict[str, Any]:
+    """An answer in seconds since 1970, as UTC times."""
+    roundings: dict[str, Any] = {"value": round, "lower": math.floor, "upper": math.ceil}
+    times = {
+        key: _EPOCH + timedelta(seconds=whole(answer[key]))
+        for key, whole in roundings.items()
+        if key in answer
+    }
+    return answer | times
+
+
+def _shown(value: float | datetime, rounding: str = decimal.ROUND_HALF_EVEN) -> str:
+    """Six digits. A bound is rounded away from the truth, once floating-point noise is gone."""
+    if isinstance(value, datetime):
+        return str(value)
     return f"{float(decimal.Context(6, rounding).create_decimal(f'{value:.13g}')):.6g}"
 
 
 def _line(answer: dict[str, Any], imprecision: str) -> str:
-    parts = [f"= {answer['value']:.6g}"] if "value" in answer else []
+    parts = [f"= {_shown(answer['value'])}"] if "value" in answer else []
     if "lower" in answer:
-        lower = _outwards(answer["lower"], decimal.ROUND_FLOOR)
-        upper = _outwards(answer["upper"], decimal.ROUND_CEILING)
+        lower = _shown(answer["lower"], decimal.ROUND_FLOOR)
+        upper = _shown(answer["upper"], decimal.ROUND_CEILING)
         parts.append(
             f"in [{lower}, {upper}] ({'exact' if answer['exact'] else 'outer'} bounds under {imprecision})"
         )
@@ -117,6 +134,8 @@ def query(
             | _answer(precise, credal, factors, given, exact)
             for event, factors in questions.items()
         ]
+    if [(resolver.variable(name).kind, power) for name, power in parsed.powers] == [("date", 1)]:
+        answers = [_as_dates(answer) for answer in answers]
     if as_json:
         print_json(answers[0] if "" in questions else answers)
         return

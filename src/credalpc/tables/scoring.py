@@ -67,7 +67,8 @@ class ScoringTable:
     def _convert(self, batch: Batch) -> Piece:
         columns = [(v, Column(v.name, batch.columns[index], batch.numbers)) for v, index in self._columns]
         self._reader.learn_decimal(column for variable, column in columns if variable.kind == "number")
-        frame = pd.DataFrame({v.name: self._read(v, column) for v, column in columns}, copy=False)
+        cells = {variable.name: self._read(variable, column) for variable, column in columns}
+        frame = pd.DataFrame(cells, index=pd.RangeIndex(len(batch.numbers)), copy=False)
         carried = {name: _as_written(batch.columns[index]) for name, index in self._carried.items()}
         return Piece(frame, carried, batch.numbers)
 
