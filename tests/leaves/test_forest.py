@@ -148,7 +148,11 @@ def test_a_forest_shared_under_a_signed_factor_branches_to_the_truth():
         return cp.Sum([cp.Product([forest, cp.Indicator("s", side)]) for side in (0, 1)], [0.4, 0.6])
 
     block, plain = (pc.credal(SETS[0]) for pc in both(random_trees(6, trees=2, depth=1), around))
-    for factors, given in [({"s": [1, -1], "y": 1}, None), ({"s": [1, -1], "flag": 1}, {"x": 0.2})]:
+    for factors, given in [
+        ({"s": [1, -1], "y": 1}, None),
+        ({"s": [1, -1], "flag": 1}, {"x": 0.2}),
+        ({"s": [1, -1], "y": 1}, {"x": 0.2}),
+    ]:
         ours, theirs = (
             block.expectation(factors, given, exact=True),
             plain.expectation(factors, given, exact=True),
@@ -156,6 +160,9 @@ def test_a_forest_shared_under_a_signed_factor_branches_to_the_truth():
         assert ours.lower <= theirs.inner_lower + 1e-9 and ours.upper >= theirs.inner_upper - 1e-9
         assert theirs.lower - 1e-9 <= ours.inner_lower and ours.inner_upper <= theirs.upper + 1e-9
         assert ours.exact or given
+        assert block.precise().expectation(factors, given) == pytest.approx(
+            plain.precise().expectation(factors, given)
+        )
 
 
 @pytest.mark.parametrize(

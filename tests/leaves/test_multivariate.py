@@ -52,6 +52,16 @@ def test_missing_cells_are_marginalised(size, shared, tmp_path):
     assert_allclose(leaf.expectation(X, {}, np.zeros((len(X), 3))).log_scale, expected, atol=1e-10)
 
 
+@pytest.mark.parametrize("shared", [False, True])
+def test_compiled_conditionals_agree_with_the_general_ones(shared):
+    leaf, X = mixture(4, shared)[1], rows(4)
+    terms = {0: Term(centre=X[:, :1].copy(), spread=0.3), 1: Term(power=2, low=-0.5, centre=X[:, 1:2].copy())}
+    X[:, :2] = np.nan
+    compiled = leaf.expectation(X, terms, np.zeros((len(X), 3)))
+    (given,) = leaf._given(np.arange(3)[np.newaxis], X, terms)
+    assert_allclose((compiled.lower, compiled.log_scale), given.expectation(0.0), rtol=1e-9)
+
+
 def test_units_and_offsets_do_not_matter():
     scale, offset, X = np.array([1e-100, 1.0, 1e100, 1e3]), np.array([0, 1e6, 0, -1e9]), rows(4)
     plain, moved = mixture(4)[0], mixture(4, False, scale, offset)[0]

@@ -207,7 +207,9 @@ class LeafSteps:
         leaf = self._stacks[self._places[block][0]].leaf
         keyed = None if leaf.keyed is None else variables[leaf.keyed]
         others = self._layout.scopes[block] & ~(0 if keyed is None else 1 << keyed)
-        if others & (shape.weighed | shape.split) or block in table.general or self._mode.largest:
+        # A numerator's terms are in the first channel alone.
+        split = 0 if channel == 1 and shape.target is None else shape.split
+        if others & (shape.weighed | split) or block in table.general or self._mode.largest:
             return None
         if carried and shape.target is None:
             return None

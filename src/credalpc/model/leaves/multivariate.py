@@ -11,109 +11,21 @@ from numpy.typing import ArrayLike
 
 from credalpc.arrays import Floats, Ints
 from credalpc.data.variables import Variable
-from credalpc.engine.frame import LEVEL, LOWER, ROWS, UPPER, Frame, Step, shares, write
-from credalpc.engine.kernel import Kernel, inline
+from credalpc.engine.frame import LEVEL, LOWER, ROWS, UPPER
 from credalpc.engine.program import Slots, Value
-from credalpc.engine.simd import LANES, Vector, any_lane, fma, load, maximum, minimum, splat, store, where
-from credalpc.engine.structs import Reals
-from credalpc.engine.wide import exp, log, normalized
+from credalpc.engine.simd import LANES
 from credalpc.errors import CircuitError, IntractableError
 from credalpc.model.factors import Term
+from credalpc.model.leaves import mahalanobis
 from credalpc.model.leaves.base import Leaf, LeafBounds, Site, Terms
 from credalpc.model.leaves.conditioning import LOG_TAU, Reading, is_power, product_expectation, times
 from credalpc.model.leaves.fitting import RESOLUTION, Scales
-from credalpc.model.leaves.normal import normal_sample
+from credalpc.model.leaves.mahalanobis import FARTHEST, LEAST_PIVOT
+from credalpc.model.leaves.normal import normal_expectation, normal_sample
 from credalpc.model.nodes import numbers
 
 # The most matrix entries that array code works on at once, and the most moments behind one product of powers.
 _ENTRIES, _MOST_MOMENTS = 1 << 21, 20_000
-# The least share of its variance that a variable keeps once the earlier ones are known.
-_LEAST_PIVOT = 1e-14
-# Standardised values are cut off here, so that no square overflows into a NaN.
-_FARTHEST = 1e100
-
-
-@inline
-def _complete(z: Reals, whitening: Reals, count: int) -> Vector:
-    """The squared distance when nothing is missing."""
-    square = splat(0.0)
-    for i in range(count):
-        white = splat(0.0)
-        for j in range(i + 1):
-            white = fma(whitening[j], load(z + j * LANES), white)
-        square, whitening = fma(white, white, square), whitening + i + 1
-    return square
-
-
-@inline
-def _incomplete(z: Reals, correlations: Reals, count: int) -> tuple[Vector, Vector]:
-    """The squared distance and the log-determinant over each lane's observed variables.
-
-    Each lane has its own ``L D L'``, in which a missing variable has the reciprocal pivot 0 and so drops out.
-    """
-    reciprocals, row, lower = z + count * LANES, z + 2 * count * LANES, z + 3 * count * LANES
-    square, determinant, own = splat(0.0), (splat(1.0), splat(0.0)), lower
-    for i in range(count):
-        value, pivot, earlier = load(z + i * LANES), splat(1.0), lower
-        seen = value == value
-        for j in range(i):
-            entry = splat(correlations[j])
-            for k in range(j):
-                entry = fma(-load(row + k * LANES), load(earlier + k * LANES), entry)
-            ratio = entry * load(reciprocals + j * LANES)
-            store(row + j * LANES, entry)
-            store(own + j * LANES, ratio)
-            pivot, value = fma(-entry, ratio, pivot), fma(-ratio, load(z + j * LANES), value)
-            earlier = earlier + j * LANES
-        pivot, value = where(seen, maximum(pivot, _LEAST_PIVOT), 1.0), where(seen, value, 0.0)
-        reciprocal = where(seen, 1.0 / pivot, 0.0)
-        store(reciprocals + i * LANES, reciprocal)
-        store(z + i * LANES, value)
-        square = fma(value * reciprocal, value, square)
-        determinant = normalized(determinant[0] * pivot, determinant[1])
-        own, correlations = own + i * LANES, correlations + i + 1
-    return square, log(determinant)
-
-
-@Kernel
-def _measure(frame: Frame, step: Step) -> None:
-    """Leave in memory each unit's squared Mahalanobis distance and its log-density at the mean."""
-    count, z = step.count, frame.scratch
-    triangle = count * (count + 1) // 2
-    for k in range(step.option):
-        own, peak = step.reals + k * step.stride, splat(0.0)
-        missing = peak > 0
-        for j in range(count):
-            x = load(frame.tile + step.operands[j] * LANES)
-            value = maximum(-_FARTHEST, minimum(_FARTHEST, (x - own[j]) * own[count + j]))
-            store(z + j * LANES, value)
-            peak, missing = where(x == x, peak + own[2 * count + j], peak), missing | (x != x)
-        matrices = own + 3 * count + 1
-        if any_lane(missing):
-            square, determinant = _incomplete(z, matrices + triangle, count)
-        else:
-            square, determinant = _complete(z, matrices, count), splat(own[3 * count])
-        store(frame.memory + step.memory + 2 * k * LANES, square)
-        store(frame.memory + step.memory + (2 * k + 1) * LANES, fma(-0.5, determinant, peak))
-
-
-@Kernel
-def _density(frame: Frame, step: Step) -> None:
-    """One end of the density. Moving the mean changes the distance by at most the radius of its ball."""
-    for k in range(step.width):
-        own = frame.memory + step.memory + 2 * k * LANES
-        square, peak = load(own), load(own + LANES)
-        if step.unit >= 0:
-            seen = peak != peak
-            for j in range(step.count):
-                x = load(frame.tile + step.operands[j] * LANES)
-                seen |= x == x
-            for lane in range(LANES):
-                frame.scratch[lane] = math.sqrt(own[lane])
-            radius = shares(frame, frame.stiffness[step.unit + k])[1]
-            distance = maximum(fma(radius, step.end, load(frame.scratch)), 0.0)
-            square = where(seen, distance * distance, 0.0)
-        write(frame, step.out + k, exp(fma(-0.5, square, peak)))
 
 
 class _Given(NamedTuple):
@@ -139,6 +51,15 @@ class _Given(NamedTuple):
         mean = self.mean + self.std * (shift + reading.mean(values))
         value, log_scale = product_expectation(mean, self.covariance, self.terms)
         return value, log_scale + log_density
+
+
+def _readings(rows: Floats, terms: Terms) -> tuple[Floats, Floats]:
+    """The rows with the terms' noisy readings filled in, and the variance of the noise in each column."""
+    cells, noise = rows.copy(), np.zeros(rows.shape[1])
+    for column, term in terms.items():
+        if term.centre is not None:
+            cells[:, column : column + 1], noise[column] = term.centre, term.spread**2
+    return cells, noise
 
 
 def _rows_of(term: Term, part: slice) -> Term:
@@ -209,7 +130,7 @@ class MultivariateGaussian(Leaf):
             with np.errstate(over="ignore"):
                 _, correlation, factor = self._standard
             symmetric = (abs(correlation - correlation.transpose(0, 2, 1)) < 1e-9).all()
-            valid = symmetric and (np.einsum("kii->ki", factor) ** 2 > _LEAST_PIVOT).all()
+            valid = symmetric and (np.einsum("kii->ki", factor) ** 2 > LEAST_PIVOT).all()
         except np.linalg.LinAlgError:
             valid = False
         self._require(valid, "a covariance that is symmetric and positive definite")
@@ -269,9 +190,9 @@ class MultivariateGaussian(Leaf):
     def emit(self, site: Site) -> Value:
         builder, size, constants = site.builder, len(self.variables), self.constants()
         memory, data = builder.memory(2 * self.width * LANES), site.variables
-        builder.need_scratch(size * (size + 5) // 2 + 1)
+        builder.need_scratch(mahalanobis.scratch_vectors(size))
         builder.step(
-            _measure,
+            mahalanobis.measure,
             0,
             data=data,
             count=size,
@@ -285,7 +206,7 @@ class MultivariateGaussian(Leaf):
         def emit_end(end: int) -> Slots:
             stage = ROWS if site.unit < 0 else LEVEL
             return builder.step(
-                _density,
+                mahalanobis.density,
                 self.width,
                 data=data,
                 stage=stage,
@@ -310,17 +231,14 @@ class MultivariateGaussian(Leaf):
             )
         if math.prod(term.power + 1 for term in terms.values()) > _MOST_MOMENTS:
             raise IntractableError(f"{self!r} cannot take so many powers at once: {self._names(terms)}")
-        cells, noise = rows.copy(), np.zeros(rows.shape[1])
-        for column, term in terms.items():
-            if term.centre is not None:
-                cells[:, column : column + 1], noise[column] = term.centre, term.spread**2
+        cells, noise = _readings(rows, terms)
         terms = {column: term for column, term in terms.items() if term.power or column in limited}
         step = max(1, _ENTRIES // (units.shape[1] * rows.shape[1] ** 2))
         for part in (slice(start, start + step) for start in range(0, len(rows), step)):
             own, seen = units[part] if len(units) > 1 else units, ~np.isnan(cells[part, np.newaxis])
             std, correlation, _ = (array[own % len(array)] for array in self._standard)
             values = np.where(seen, (cells[part, np.newaxis] - self.mean[own]) / std, 0.0).clip(
-                -_FARTHEST, _FARTHEST
+                -FARTHEST, FARTHEST
             )
             # Rows that miss the same cells share their factorisations.
             reading = Reading(correlation, seen[:1] if (seen == seen[:1]).all() else seen, noise / std**2)
@@ -343,7 +261,23 @@ class MultivariateGaussian(Leaf):
         origin, unit = given.mean[..., column], given.std[..., column]
         return given.reading.worst_shift_for(given.values, radius, end, column, term, origin, unit)
 
+    def _expectation_of(self, column: int, rows: Floats, terms: Terms) -> LeafBounds:
+        """The precise case in which the terms on all other columns are only noisy readings, compiled."""
+        cells, noise = _readings(rows, {other: term for other, term in terms.items() if other != column})
+        order, (std, correlation, _) = np.roll(np.arange(len(noise)), -column - 1), self._standard
+        i, j = (order[places] for places in np.tril_indices(len(order)))
+        triangle = correlation[:, i, j]
+        triangle[:, i == j] = 1 + (noise / std**2)[:, order]
+        shared = np.hstack([1 / std[:, order], -np.log(std[:, order]) - LOG_TAU / 2, triangle])
+        constants = np.hstack([self.mean[:, order], np.repeat(shared, self.width // len(std), axis=0)])
+        logs, mean, share = mahalanobis.condition(constants, order, cells)
+        value, log_scale = normal_expectation(mean, std[:, column] * np.sqrt(share), terms[column])
+        return LeafBounds(value, value, logs + log_scale)
+
     def expectation(self, rows: Floats, terms: Terms, epsilon: Floats) -> LeafBounds:
+        asked = [column for column, term in terms.items() if term.power or not is_power(term)]
+        if terms and len(asked) <= 1 and not epsilon.any():
+            return self._expectation_of(next(iter(asked or terms)), rows, terms)
         ends = np.empty((2, 2, len(rows), self.width))
         for given in self._given(np.arange(self.width)[np.newaxis], rows, terms):
             radius = epsilon[given.part]
