@@ -4,7 +4,7 @@ import math
 
 from credalpc.engine.frame import Frame, Step, read, shares, write
 from credalpc.engine.kernel import Kernel, inline
-from credalpc.engine.simd import LANES, Vector, fma, load, maximum, splat, store
+from credalpc.engine.simd import LANES, Vector, any_lane, fma, load, maximum, minimum, splat, store
 from credalpc.engine.structs import Integers, Reals
 from credalpc.engine.wide import Wide, aligned, beyond, blend, normalized, product, select
 
@@ -79,16 +79,27 @@ def add_dense(frame: Frame, step: Step) -> None:
     top: Vector = splat(-math.inf)
     for j in range(step.count):
         top = maximum(read(frame, step.operands[j])[1], top)
+    least, own_scale = splat(math.inf), False
     for j in range(step.count):
-        store(frame.scratch + j * LANES, aligned(read(frame, step.operands[j]), top))
-    extreme = _extreme(frame, step.operands, step)[0] if step.unit >= 0 else (top, top)
+        value = aligned(read(frame, step.operands[j]), top)
+        store(frame.scratch + j * LANES, value)
+        least = minimum(value * step.end, least)
+    # Where next to nothing is left of the weights, the extreme is the answer and needs a scale of its own.
+    for k in range(step.width * (step.unit >= 0)):
+        if k == 0 or frame.stiffness[step.unit + k] != frame.stiffness[step.unit + k - 1]:
+            own_scale |= any_lane(shares(frame, frame.stiffness[step.unit + k])[0] < 1e-100)
+    extreme = _extreme(frame, step.operands, step)[0] if own_scale else (top, top)
     for k in range(step.width):
         if k % 4 == 0:
             _four_dots(frame.scratch, step.reals + k * step.count, step.count, step.width - k)
-        value = normalized(load(frame.scratch + (step.count + k % 4) * LANES), top)
+        total = load(frame.scratch + (step.count + k % 4) * LANES)
+        if own_scale:
+            write(frame, step.out + k, _contaminated(frame, step.unit + k, normalized(total, top), extreme))
+            continue
         if step.unit >= 0:
-            value = _contaminated(frame, step.unit + k, value, extreme)
-        write(frame, step.out + k, value)
+            kept, free = shares(frame, frame.stiffness[step.unit + k])
+            total = fma(kept, total, free * step.end * least)
+        write(frame, step.out + k, normalized(total, top))
 
 
 @Kernel

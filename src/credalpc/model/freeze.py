@@ -148,12 +148,17 @@ def _rescale(layout: Layout, blocks: Ints) -> None:
     widths, starts = layout.widths[blocks], layout.parameter_start[blocks]
     sizes = layout.parameter_start[blocks + 1] - starts
     if len(blocks) and sizes.all() and not (sizes % widths).any():
-        places, terms = spans(starts, sizes), np.repeat(sizes // widths, widths)
+        terms = np.repeat(sizes // widths, widths)
+        firsts = np.repeat(starts, widths) + spans(np.zeros_like(widths), widths) * terms
+        # Summed in place, between each row's two ends, since a deep circuit's weights are many to copy.
+        ends = np.column_stack([firsts, firsts + terms]).ravel()
         with np.errstate(invalid="ignore", over="ignore"):
-            totals = np.add.reduceat(layout.parameters[places], terms.cumsum() - terms)
+            totals = np.add.reduceat(layout.parameters, ends[ends < len(layout.parameters)])[::2]
         rounded = (abs(totals - 1) > ROUNDING) & (abs(totals - 1) <= TOLERANCE)
         if rounded.any():
-            layout.parameters[places] /= np.repeat(np.where(rounded, totals, 1.0), terms)
+            layout.parameters[spans(firsts[rounded], terms[rounded])] /= totals[rounded].repeat(
+                terms[rounded]
+            )
 
 
 def _has_weights(node: Node) -> bool:
