@@ -108,7 +108,7 @@ def test_the_loss_follows_costs():
         costs = 1 - np.eye(2)
         costs[costly] *= 5
         held = HeldOut.of(data, folds, costs, rng)
-        always = [held.loss(np.eye(2)[[label] * 20].T) for label in (0, 1)]
+        always = [held.losses(np.eye(2)[[label] * 20].T).mean() for label in (0, 1)]
         assert always[1 - costly] == pytest.approx(5 * always[costly])
 
 

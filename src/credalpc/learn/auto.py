@@ -67,16 +67,11 @@ def learn_classifier(
     rows = sum(len(fold.held) for fold in folds)
     if automatic and rows >= _FEWEST_ROWS and len(data.variables) > 1:
         choice = choose_classifier(HeldOut.of(data, folds, costs, trials), trials)
-        learned, circuits = (
-            _learned(choice.structure, data, final, f", chosen on {rows:,} held-out rows"),
-            choice.circuits,
-        )
+        learned = _learned(choice.structure, data, final, f", chosen on {rows:,} held-out rows")
+        circuits = choice.circuits
     else:
-        given = structure if isinstance(structure, Structure) else Forest()
-        learned, circuits = (
-            _learned(given, data, final, ", as there are too few rows to choose" * automatic),
-            [],
-        )
+        given, circuits = structure if isinstance(structure, Structure) else Forest(), []
+        learned = _learned(given, data, final, ", as there are too few rows to choose" * automatic)
         for fold in folds if held_out else ():
             fitted = np.sort(trials.permutation(fold.fitted)[:_MOST_ROWS])
             circuits.append(_circuit(given, data.take(fitted), trials))

@@ -1,8 +1,10 @@
 """The bounded search behind a classifier's ``structure="auto"``."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -16,41 +18,47 @@ from credalpc.learn.forest import CLASSIFIER_BINS, Forest, assemble, smallest_sp
 from credalpc.learn.growing import Tree
 from credalpc.learn.kernels import KernelForest, Neighbours
 from credalpc.learn.mixture import GaussianMixture, MixtureTable
-from credalpc.learn.validation import HeldOut, normalize
+from credalpc.learn.validation import HeldOut, beats, normalize
 from credalpc.model.nodes import Node, Sum
 
 #: Rows with cells knocked out count this much beside the rows as they are.
-_MASKED_WEIGHT = 0.4
-#: Trees in the final forest, and of each kind in a fold. A long table gets half as many.
-_TREES, _TRIAL_TREES, _LONG = 200, 32, 100_000
-_MIN_ROWS = (2, 8, 24, 72, 216)
-_EXTRA_SHARES = (0.5, 1.0, 0.0)
+_MASKED_WEIGHT = 0.3
+#: Trees in the final forest. A long table gets half as many.
+_TREES, _LONG = 200, 100_000
+#: The trees of each kind in a fold: as many as see this many rows in all, within these limits.
+_TRIAL_ROWS, _TRIAL_TREES = 200_000, (16, 32)
+_MIN_ROWS = (8, 24, 72, 216)
 _EXPONENTS = (0.0, 0.4)
-_BANDWIDTHS = (0.03, 0.08, 0.18, 0.4)
-_KERNEL_WEIGHTS = (1e-16, 1e-12, 1e-9, 1e-6, 1e-4, 1e-3, 1e-2, 0.05, 1.0)
-#: Kernels slow prediction down, so they have to lower the loss by this share.
-_KERNEL_MARGIN = 0.01
+_BANDWIDTHS = (0.03, 0.07, 0.15, 0.27, 0.45, 0.8)
+_KERNEL_WEIGHTS = (1e-14, 1e-10, 1e-7, 1e-5, 1e-3, 1e-2, 0.05, 0.3, 1.0)
 #: Pooling and ridge. The first two go ahead, and the others follow if one comes within the factor of the forest.
 _GAUSSIANS = ((0.3, 1e-3), (math.inf, 0.03), (3.0, 0.03), (0.03, 1e-4), (3.0, 0.3), (math.inf, 1e-3))
-_WITHIN_REACH = 1.25
+_WITHIN_REACH = 1.3
 #: Covariances cost the cube of the number of columns, and hold its square for each class.
 _MOST_COVARIANCE_CELLS = 500_000
-_STAGES = 4
+_STAGES = 3
+
+# A posterior, (C, n), and each row's log-density.
+_Answers = tuple[Floats, Floats]
 
 
 class Choice(NamedTuple):
-    """A structure, its circuit on each fold, and their loss: on the rows as they are, and in all."""
+    """A structure, its circuit on each fold, and each held-out row's loss: as it is, and in all."""
 
     structure: Structure
     circuits: list[Circuit]
-    plain_loss: float
-    loss: float
+    plain: Floats
+    losses: Floats
 
 
 class _Trial(NamedTuple):
-    loss: float
     forest: Forest
     trees: list[list[Tree]]
+    losses: Floats
+
+
+def _mean_loss(option: Choice | _Trial) -> float:
+    return float(option.losses.mean())
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,125 +68,119 @@ class _Search:
     parts: list[BinnedTable]
     rng: np.random.Generator
 
-    def _circuit(self, root: Node) -> Circuit:
-        return Circuit(root, self.held.data.variables)
+    def _circuits(self, roots: Iterable[Node]) -> list[Circuit]:
+        return [Circuit(root, self.held.data.variables) for root in roots]
 
     def _forests(self, trees: list[list[Tree]], exponent: float) -> list[Circuit]:
-        return [self._circuit(Sum([assemble(self.table, own, exponent)])) for own in trees]
+        return self._circuits(
+            Sum([assemble(self.table, own, exponent)], count=len(part.labels))
+            for part, own in zip(self.parts, trees, strict=True)
+        )
 
-    def report(self, stage: int) -> None:
-        self.held.data.progress("Choosing a structure", stage, _STAGES)
+    def _answers(self, circuits: list[Circuit], masked: bool = False) -> _Answers:
+        return normalize(self.held.log_joints(circuits, masked))
 
-    def _trials(self, min_rows: int) -> Iterator[_Trial]:
-        """Forests of each make-up, from one set of trees."""
-        halving = 1 + (len(self.table.labels) > _LONG)
-        count, threads = _TRIAL_TREES // halving, self.held.data.threads
+    def _choice(self, structure: Structure, circuits: list[Circuit], posteriors: Iterable[Floats]) -> Choice:
+        plain, masked = map(self.held.losses, posteriors)
+        return Choice(structure, circuits, plain, plain + _MASKED_WEIGHT * masked)
+
+    def _trial(self, n_trees: int, min_rows: int) -> _Trial:
+        """Both kinds of tree together, unless one of them alone is clearly better."""
+        count, threads = (
+            int(np.clip(_TRIAL_ROWS // len(self.table.labels), *_TRIAL_TREES)),
+            self.held.data.threads,
+        )
         trees = [Forest(2 * count, min_rows=min_rows).grow(part, self.rng, threads) for part in self.parts]
         kinds = [own[:count] for own in trees], [own[count:] for own in trees]
-        extra, random = (normalize(self.held.log_joints(self._forests(kind, 0.0)))[0] for kind in kinds)
-        for share, own in zip(_EXTRA_SHARES, (trees, *kinds), strict=True):
-            forest = Forest(_TREES // halving, extra_share=share, min_rows=min_rows)
-            yield _Trial(self.held.loss(share * extra + (1 - share) * random), forest, own)
+        extra, random = (self._answers(self._forests(kind, 0.0))[0] for kind in kinds)
+        both, *alone = (
+            _Trial(
+                Forest(n_trees, share, min_rows=min_rows),
+                own,
+                self.held.losses(share * extra + (1 - share) * random),
+            )
+            for share, own in zip((0.5, 1.0, 0.0), (trees, *kinds), strict=True)
+        )
+        challenger = min(alone, key=_mean_loss)
+        return challenger if beats(challenger.losses, both.losses) else both
 
     def trees(self) -> _Trial:
         """Grow ever smaller trees for as long as that helps."""
-        least = smallest_split(self.table, _TREES // (1 + (len(self.table.labels) > _LONG)))
-        best = min(self._trials(least), key=lambda trial: trial.loss)
+        n_trees = _TREES // (1 + (len(self.table.labels) > _LONG))
+        least = smallest_split(self.table, n_trees)
+        best = self._trial(n_trees, least)
         for min_rows in (size for size in _MIN_ROWS if size >= 2 * least):
-            trial = min(self._trials(min_rows), key=lambda trial: trial.loss)
-            if trial.loss >= best.loss:
+            trial = self._trial(n_trees, min_rows)
+            if _mean_loss(trial) >= _mean_loss(best):
                 break
             best = trial
         return best
 
-    def _kernels(self, neighbours: list[Neighbours]) -> Iterator[tuple[float, list[tuple[Floats, Floats]]]]:
-        """For each bandwidth, the kernels' posterior and log-density on both versions of the rows."""
+    def _kernels(self, neighbours: list[Neighbours]) -> list[list[_Answers]]:
+        """For each bandwidth, the kernels' answers on both versions of the rows."""
         features = np.arange(len(self.held.data.variables)) != self.held.data.target
         located = [[self.table.bins.locate(rows[:, features]) for rows in own] for own in self.held.versions]
         priors = [np.log(part.prior()) for part in self.parts]
 
-        def evaluate(bandwidth: float) -> tuple[float, list[tuple[Floats, Floats]]]:
-            leaves, results = [own.leaf(bandwidth) for own in neighbours], []
+        def evaluate(bandwidth: float) -> list[_Answers]:
+            leaves, answers = [own.leaf(bandwidth) for own in neighbours], []
             for version in located:
                 parts = [
                     leaf.log_ratios(codes) + prior + marginal[:, np.newaxis]
                     for leaf, prior, (codes, marginal) in zip(leaves, priors, version, strict=True)
                 ]
-                results.append(normalize(np.ascontiguousarray(np.vstack(parts).T)))
-            return bandwidth, results
+                answers.append(normalize(np.ascontiguousarray(np.vstack(parts).T)))
+            return answers
 
-        return iter(parallel_map(evaluate, _BANDWIDTHS, self.held.data.threads))
-
-    def _losses(self, posteriors: list[Floats]) -> tuple[float, float]:
-        plain, masked = map(self.held.loss, posteriors)
-        return plain, plain + _MASKED_WEIGHT * masked
+        return parallel_map(evaluate, _BANDWIDTHS, self.held.data.threads)
 
     def forest(self, trial: _Trial) -> Choice:
         """Choose the exponent, and the kernels if any, together: both supply the features' dependence."""
-        neighbours = [
-            Neighbours.of(part, total_gains(own), self.rng)
-            for part, own in zip(self.parts, trial.trees, strict=True)
-        ]
-        kernels, options = list(self._kernels(neighbours)), []
-        self.report(2)
+        pairs = list(zip(self.parts, trial.trees, strict=True))
+        neighbours = [Neighbours.of(part, total_gains(own), self.rng) for part, own in pairs]
+        kernels, alone, mixed = self._kernels(neighbours), [], []
         for exponent in _EXPONENTS:
             forest = Forest(**{**trial.forest.get_params(), "exponent": exponent})
             circuits = self._forests(trial.trees, exponent)
-            own = [normalize(self.held.log_joints(circuits, masked)) for masked in (False, True)]
-            plain, loss = self._losses([posterior for posterior, _ in own])
-            options.append((loss * (1 - _KERNEL_MARGIN), Choice(forest, [], plain, loss)))
-            for bandwidth, results in kernels:
-                for weight in _KERNEL_WEIGHTS:
-                    plain, loss = self._losses(
-                        [_mixed(a, b, weight) for a, b in zip(own, results, strict=True)]
-                    )
-                    options.append((loss, Choice(KernelForest(forest, bandwidth, weight), [], plain, loss)))
-        best = min(options, key=lambda option: option[0])[1]
-        return best._replace(circuits=self._assembled(best.structure, trial.trees, neighbours))
-
-    def _assembled(
-        self, structure: Structure, trees: list[list[Tree]], neighbours: list[Neighbours]
-    ) -> list[Circuit]:
-        forest = structure.forest if isinstance(structure, KernelForest) else structure
-        assert isinstance(forest, Forest) and forest.exponent is not None
-        circuits = []
-        for part, own, near in zip(self.parts, trees, neighbours, strict=True):
-            block = assemble(self.table, own, forest.exponent)
-            if isinstance(structure, KernelForest):
-                circuits.append(self._circuit(structure.joined(part, block, near)))
-            else:
-                circuits.append(self._circuit(Sum([block], count=len(part.labels))))
-        return circuits
+            answers = [self._answers(circuits, masked) for masked in (False, True)]
+            alone.append(self._choice(forest, circuits, (posterior for posterior, _ in answers)))
+            for (bandwidth, near), weight in product(zip(_BANDWIDTHS, kernels, strict=True), _KERNEL_WEIGHTS):
+                posteriors = (_mixed(*both, weight) for both in zip(answers, near, strict=True))
+                mixed.append(self._choice(KernelForest(forest, bandwidth, weight), [], posteriors))
+        best, challenger = min(alone, key=_mean_loss), min(mixed, key=_mean_loss)
+        if not beats(challenger.losses, best.losses):
+            return best
+        chosen = challenger.structure
+        assert isinstance(chosen, KernelForest) and chosen.forest and chosen.forest.exponent is not None
+        roots = [
+            chosen.joined(part, assemble(self.table, own, chosen.forest.exponent), near)
+            for (part, own), near in zip(pairs, neighbours, strict=True)
+        ]
+        return challenger._replace(circuits=self._circuits(roots))
 
     def gaussian(self, rival: Choice) -> Choice:
-        """One Gaussian for each class if that beats the rival, and otherwise the rival."""
+        """One Gaussian for each class if that is clearly better than the rival, and otherwise the rival."""
         data, numbers = self.held.data, np.count_nonzero(self.table.bins.tails)
         if numbers**2 * self.table.classes > _MOST_COVARIANCE_CELLS:
             return rival
-        tables = [
-            MixtureTable.of(data.take(np.sort(self.rng.permutation(fold.fitted)[:_LONG])))
-            for fold in self.held.folds
-        ]
+        samples = (np.sort(self.rng.permutation(fold.fitted)[:_LONG]) for fold in self.held.folds)
+        tables = [MixtureTable.of(data.take(rows)) for rows in samples]
         statistics = [GaussianMixture(1, max_iter=2).statistics(table, self.rng) for table in tables]
         options: list[Choice] = []
         for pooling, ridge in _GAUSSIANS if numbers else _GAUSSIANS[:1]:
-            if (
-                len(options) == 2
-                and min(own.plain_loss for own in options) > _WITHIN_REACH * rival.plain_loss
-            ):
+            if len(options) == 2 and min(map(_mean_loss, options)) > _WITHIN_REACH * rival.plain.mean():
                 return rival
             structure = GaussianMixture(1, pooling, ridge, heavy_tails=True)
-            circuits = [self._circuit(structure.root(*own)) for own in zip(tables, statistics, strict=True)]
-            options.append(
-                Choice(structure, circuits, self.held.loss(normalize(self.held.log_joints(circuits))[0]), 0)
-            )
-        best = min(options, key=lambda option: option.plain_loss)
-        masked = self.held.loss(normalize(self.held.log_joints(best.circuits, masked=True))[0])
-        best = best._replace(loss=best.plain_loss + _MASKED_WEIGHT * masked)
-        return best if best.loss < rival.loss else rival
+            circuits = self._circuits(map(structure.root, tables, statistics))
+            plain = self.held.losses(self._answers(circuits)[0])
+            options.append(Choice(structure, circuits, plain, plain))
+        best = min(options, key=_mean_loss)
+        masked = self.held.losses(self._answers(best.circuits, masked=True)[0])
+        best = best._replace(losses=best.plain + _MASKED_WEIGHT * masked)
+        return best if beats(best.losses, rival.losses) else rival
 
 
-def _mixed(forest: tuple[Floats, Floats], kernels: tuple[Floats, Floats], weight: float) -> Floats:
+def _mixed(forest: _Answers, kernels: _Answers, weight: float) -> Floats:
     """The posterior of a root that gives the kernels this weight."""
     if weight == 1:
         return kernels[0]
@@ -187,17 +189,18 @@ def _mixed(forest: tuple[Floats, Floats], kernels: tuple[Floats, Floats], weight
 
 
 def choose_classifier(held: HeldOut, rng: np.random.Generator) -> Choice:
-    """The forest, forest with kernels, or Gaussian model with the least loss on the held-out rows.
+    """The forest, forest with kernels, or Gaussian model that does best on the held-out rows.
 
     All folds share the features' bins, which use no labels.
     """
+    report = partial(held.data.progress, "Choosing a structure")
+    report(0, _STAGES)
     table = BinnedTable.of(held.data, CLASSIFIER_BINS)
     search = _Search(held, table, [table.take(fold.fitted) for fold in held.folds], rng)
-    search.report(0)
     trial = search.trees()
-    search.report(1)
+    report(1, _STAGES)
     choice = search.forest(trial)
-    search.report(3)
+    report(2, _STAGES)
     choice = search.gaussian(choice)
-    search.report(_STAGES)
+    report(3, _STAGES)
     return choice

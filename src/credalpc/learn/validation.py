@@ -75,8 +75,8 @@ class HeldOut:
         ]
         return np.ascontiguousarray(np.vstack(parts).T)
 
-    def loss(self, posterior: Floats) -> float:
-        """The Brier score of a posterior, or of its square or fourth power if that is better.
+    def losses(self, posterior: Floats) -> Floats:
+        """Each row's Brier score under a posterior, or under its square or fourth power if that is better.
 
         Unlike the error rate it is steady on few rows. Sharpening first keeps a forest, whose probabilities
         are timid, from losing to a bolder model that errs more. Under costs, rows and probabilities are
@@ -87,15 +87,21 @@ class HeldOut:
         for _ in range(3):
             shares = shares / shares.sum(axis=0)
             hit, shares = shares[self.truth, rows], shares * shares
-            losses.append(float(weights @ (shares.sum(axis=0) - 2 * hit + 1)) / len(rows))
-        return min(losses)
+            losses.append(weights * (shares.sum(axis=0) - 2 * hit + 1))
+        return np.asarray(min(losses, key=np.sum))
+
+
+def beats(challenger: Floats, incumbent: Floats) -> bool:
+    """Whether one model's losses are lower than another's, on the same rows, by more than a standard error."""
+    gains = incumbent - challenger
+    return bool(gains.mean() > gains.std() / np.sqrt(len(gains)) + 1e-9)
 
 
 def normalize(log_joints: Floats) -> tuple[Floats, Floats]:
     """The posterior, (C, n), and the log-density of each row."""
     log_joints = np.maximum(log_joints, -1e300)
     top = log_joints.max(axis=0)
-    # The floor keeps the eighth powers that `HeldOut.loss` takes from being subnormal, which is slow.
+    # The floor keeps the eighth powers that `HeldOut.losses` takes from being subnormal, which is slow.
     shares = np.exp(np.maximum(log_joints - top, -80))
     totals = shares.sum(axis=0)
     return shares / totals, top + np.log(totals)
