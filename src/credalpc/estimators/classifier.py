@@ -369,7 +369,7 @@ class CredalClassifier(ClassifierMixin, CircuitEstimator):
             exact[unsure] &= exact_sets
         labels = np.fromiter(map(plain, self.classes_), dtype=object)
         return {
-            "prediction": self.classes_[best],
+            "prediction": (self.classes_ if self.classes_.dtype.kind in "biuf" else labels)[best],
             "probability": posterior[np.arange(len(rows)), best],
             "lower": np.asarray(bounds.lower),
             "upper": np.asarray(bounds.upper),

@@ -49,13 +49,8 @@ def as_frame(columns: dict[str, NDArray[Any]], X: Any) -> "pd.DataFrame":
     """The columns as a frame, with the index of a pandas ``X``."""
     import pandas as pd
 
-    # Stated types keep None as None, and keep a column's type from depending on what was deferred.
-    series = {
-        name: pd.Series(
-            cells, dtype=object if cells.dtype == object and name != "prediction" else None, copy=False
-        )
-        for name, cells in columns.items()
-    }
+    # Stated types keep None as None, and spare pandas from copying every label into a text column.
+    series = {name: pd.Series(cells, dtype=cells.dtype, copy=False) for name, cells in columns.items()}
     frame = pd.DataFrame(series, copy=False)
     if hasattr(X, "iloc"):
         frame.index = X.index
