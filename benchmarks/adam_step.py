@@ -136,7 +136,7 @@ def main():
         images, options.graph, options.units, options.integral, device
     )
     next(passes)
-    imported = peak_megabytes()
+    imported = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
     forward, step, parameters = next(passes)
     # On one thread, processor time is the same figure without the noise of other jobs.
     clock = time.process_time if device == "cpu" and torch.get_num_threads() == 1 else time.perf_counter

@@ -132,11 +132,37 @@ def test_any_optimiser_keeps_a_circuit(device):
 def test_small_folds_change_nothing(monkeypatch):
     circuit, X = learned("poon-domingos")
     whole = circuit.to_torch(dtype=torch.float64)
-    monkeypatch.setattr("credalpc.deep.layers._FOLD_SIZE", {"cpu": 5})
+    monkeypatch.setattr("credalpc.deep.layers._THREAD_FOLD_SIZE", 1)
     cut = circuit.to_torch(dtype=torch.float64)
     assert len(cut.layers.each) > len(whole.layers.each)
     torch.testing.assert_close(cut(cut.encode(X)), whole(whole.encode(X)))
     torch.testing.assert_close(*(torch.cat([p.flatten() for p in m.parameters()]) for m in (whole, cut)))
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_compiled_steps_agree_with_torchs(threads, monkeypatch):
+    from credalpc.deep import fused, operations
+
+    monkeypatch.setattr(fused, "_LEAST_NUMBERS", 0)
+    monkeypatch.setattr(fused, "workers", lambda: threads)
+    torch.manual_seed(0)
+    terms, logits = 30 * torch.randn(4, 7, 128), 5 * torch.randn(4, 5, 7)
+    terms[0, :, 0] = terms[1, 2] = logits[2, 1, 3] = -torch.inf
+    codes = torch.randint(9, (4, 1, 100)) * (torch.rand(4, 1, 100) < 0.6)
+    codes[3, 0, :80] = 7
+    for fast, plain, inputs in (
+        (fused.dense, operations.Dense.run, (torch.randn(4, 5, 7).mul(3).softmax(2), terms)),
+        (fused.affine, lambda w, x, b: w @ x + b[..., None], (logits[:1], terms[3:] / 300, logits[:1, :, 0])),
+        (fused.lookup, operations.Lookup.run, (logits, codes)),
+    ):
+        results = []
+        for step, dtype in ((fast, torch.float32), (plain, torch.float64)):
+            given = [x.to(dtype, copy=True).requires_grad_() if x.is_floating_point() else x for x in inputs]
+            logs = step(*given).add_(0)
+            logs.backward(torch.arange(logs.numel()).view_as(logs).sin() * logs.isfinite())
+            results.append([logs.double(), *(x.grad.double() for x in given if x.requires_grad)])
+        torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+        torch.testing.assert_close(results[0][0], results[1][0], rtol=1e-6, atol=2e-6)
 
 
 def test_a_deep_chain():

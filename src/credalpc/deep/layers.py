@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from credalpc.deep.folds import Edges, Fold, depth_first, fold
+from credalpc.deep.fused import dense, workers
 from credalpc.deep.leaves import Family, Scales, check_families, family_of
-from credalpc.deep.operations import Dense, Fetch, LogSum, Tucker
+from credalpc.deep.operations import Fetch, LogSum, Tucker
 from credalpc.model.layout import Layout
 
 # The numbers per row in a fold. A processor wants a batch of them in its cache, and a GPU wants few calls.
-_FOLD_SIZE = {"cpu": 1024}
-_DEVICE_FOLD_SIZE = 1 << 18
+_THREAD_FOLD_SIZE, _GPU_FOLD_SIZE = 1024, 1 << 18
 
 # The unconstrained parameters of a fold, by its position: for sums, logarithms of weights up to a constant.
 Source = Callable[[int], Tensor | None]
@@ -83,7 +83,7 @@ class Layer(nn.Module):
     def forward(self, raw: Tensor, terms: Tensor) -> Tensor:
         operation, width = self.shape.operation, self.shape.width
         if operation == "dense":
-            return Dense.run(raw.softmax(2).expand(len(terms), -1, -1), terms)
+            return dense(raw.softmax(2).expand(len(terms), -1, -1), terms)
         if operation == "tucker":
             return Tucker.run(raw.softmax(2).expand(len(terms), -1, -1), self._sides(terms))
         if operation == "product":
@@ -127,7 +127,8 @@ class Layers(nn.Module):
     ) -> None:
         super().__init__()
         check_families(layout)
-        folds = fold(layout, _FOLD_SIZE.get(device.type, _DEVICE_FOLD_SIZE), target, labels)
+        size = _THREAD_FOLD_SIZE * workers() if device.type == "cpu" else _GPU_FOLD_SIZE
+        folds = fold(layout, size, target, labels)
         self.each = [Layer(layout, own, folds, scales) for own in folds]
         self.layers = nn.ModuleList(self.each)
         self.order = depth_first(folds)

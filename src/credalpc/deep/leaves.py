@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
 from credalpc.arrays import Floats
-from credalpc.deep.operations import Lookup
+from credalpc.deep.fused import lookup
 from credalpc.errors import IntractableError
 from credalpc.model.layout import LEAF, Layout
 from credalpc.model.leaves.binomial import Binomial
@@ -94,9 +94,9 @@ class _Categorical(Family):
     def forward(self, raw: Tensor, cells: Tensor) -> Tensor:
         codes = self._codes(cells)
         if len(raw) == len(cells):
-            return Lookup.run(raw, codes)
+            return lookup(raw, codes)
         # One table serves every block.
-        return Lookup.run(raw, codes.reshape(1, 1, -1))[0].unflatten(1, (len(cells), -1)).transpose(0, 1)
+        return lookup(raw, codes.reshape(1, 1, -1))[0].unflatten(1, (len(cells), -1)).transpose(0, 1)
 
 
 class _Indicator(_Categorical):

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
+from credalpc.deep.fused import affine
 from credalpc.deep.layers import Layers, Source
 from credalpc.deep.leaves import Scales, tables
 from credalpc.deep.module import Differentiable, device_of, dtype_of
@@ -43,14 +44,15 @@ class Functions(nn.Module):
                 self.register_parameter(name, nn.Parameter(values))
         inputs = torch.cartesian_prod(*[points] * network.inputs).view(-1, network.inputs)
         angles = 2 * math.pi * self.frequencies.double() @ inputs.T
-        self.register_buffer("features", torch.cat([angles.cos(), angles.sin()]).to(dtype), False)
+        # Values are held as (1 + value) / 2, so that a tanh is a sigmoid, which is several times as fast.
+        self.register_buffer("features", (1 + torch.cat([angles.cos(), angles.sin()])).to(dtype) / 2, False)
 
     def forward(self) -> Tensor:
         """``(functions, outputs, combinations)``."""
         hidden = self.features.expand(len(self.head_weights), -1, -1)
         for weights, biases in zip(self.weights, self.biases, strict=True):
-            hidden = torch.baddbmm(biases[..., None], weights, hidden).tanh_()
-        heads = torch.baddbmm(self.head_biases[..., None], self.head_weights, hidden)
+            hidden = affine(4 * weights, hidden, 2 * (biases - weights.sum(2))).sigmoid_()
+        heads = affine(2 * self.head_weights, hidden, self.head_biases - self.head_weights.sum(2))
         return heads.view(-1, self.outputs, heads.shape[2])
 
 

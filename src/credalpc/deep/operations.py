@@ -18,7 +18,7 @@ def _scaled(logs: Tensor, top: Tensor) -> Tensor:
     return (logs - top.clamp(min=limits.min)).clamp_(min=0.7 * math.log(limits.tiny)).exp_()
 
 
-class _Step(Function):
+class Step(Function):
     @classmethod
     def run(cls, *arguments: Any) -> Tensor:
         """``apply``, with a type."""
@@ -26,7 +26,7 @@ class _Step(Function):
         return result
 
 
-class Fetch(_Step):
+class Fetch(Step):
     """Add pieces of earlier folds into new operands, ``(pieces, grain, variants, rows)``.
 
     ``links`` has a pair of indices for each source: the pieces taken, or None for all, and where they go.
@@ -53,7 +53,7 @@ class Fetch(_Step):
         return None, None, *flows
 
 
-class Dense(_Step):
+class Dense(Step):
     """``log(weights @ exp(terms))``."""
 
     @staticmethod
@@ -76,7 +76,7 @@ def _outer(sides: Tensor) -> Tensor:
     return (sides[:, :, 0, :, None] * sides[:, :, 1, None]).flatten(1, 3)
 
 
-class Tucker(_Step):
+class Tucker(Step):
     """`Dense` over outer products, which are never stored. ``sides`` is ``(blocks, products, 2, units, rows)``."""
 
     @staticmethod
@@ -99,7 +99,7 @@ class Tucker(_Step):
         return torch.bmm(ratios, products.mT), torch.stack([flows.sum(3), flows.sum(2)], 2)
 
 
-class LogSum(_Step):
+class LogSum(Step):
     """``log(sum(exp(terms)))`` over the second axis."""
 
     @staticmethod
@@ -117,7 +117,7 @@ class LogSum(_Step):
         return shares * flow[:, None]
 
 
-class Lookup(_Step):
+class Lookup(Step):
     """``log_softmax(logits)`` at ``codes``, ``(blocks, 1, rows)``, without keeping the normalised table.
 
     Two codes follow the categories': an unobserved cell, and a value outside the support.

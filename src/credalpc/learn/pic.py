@@ -79,8 +79,8 @@ class PIC(Structure):
         return Adam()
 
     def build(self, data: TrainingSet, rng: np.random.Generator) -> Node:
-        """The quadrature of untrained networks. `learn` trains them."""
-        return self.initial(data, rng).materialize().root()
+        """A coarse quadrature of untrained networks. The estimators replace it by the result of `learn`."""
+        return self.initial(data, rng).materialize(2).root()
 
     def initial(self, data: TrainingSet, rng: np.random.Generator) -> IntegralCircuit:
         """The integral circuit with random networks."""
