@@ -32,10 +32,12 @@ _EXPONENTS = (0.0, 0.4)
 _BANDWIDTHS = (0.03, 0.07, 0.15, 0.27, 0.45, 0.8)
 _KERNEL_WEIGHTS = (1e-14, 1e-10, 1e-7, 1e-5, 1e-3, 1e-2, 0.05, 0.3, 1.0)
 #: Pooling and ridge. The first two go ahead, and the others follow if one comes within the factor of the forest.
-_GAUSSIANS = ((0.3, 1e-3), (math.inf, 0.03), (3.0, 0.03), (0.03, 1e-4), (3.0, 0.3), (math.inf, 1e-3))
+_GAUSSIANS = ((0.3, 1e-3), (math.inf, 0.03), (3.0, 0.3), (3.0, 0.03), (0.03, 1e-4), (math.inf, 1e-3))
 _WITHIN_REACH = 1.3
 #: Covariances cost the cube of the number of columns, and hold its square for each class.
 _MOST_COVARIANCE_CELLS = 500_000
+#: With more such numbers than this for each row, three settings take as long as the whole forest search.
+_CELLS_PER_ROW = 25
 _STAGES = 3
 
 # A posterior, (C, n), and each row's log-density.
@@ -161,13 +163,14 @@ class _Search:
     def gaussian(self, rival: Choice) -> Choice:
         """One Gaussian for each class if that is clearly better than the rival, and otherwise the rival."""
         data, numbers = self.held.data, np.count_nonzero(self.table.bins.tails)
-        if numbers**2 * self.table.classes > _MOST_COVARIANCE_CELLS:
+        if (cells := numbers**2 * self.table.classes) > _MOST_COVARIANCE_CELLS:
             return rival
+        settings = _GAUSSIANS[:3] if cells > _CELLS_PER_ROW * len(data.values) else _GAUSSIANS
         samples = (np.sort(self.rng.permutation(fold.fitted)[:_LONG]) for fold in self.held.folds)
         tables = [MixtureTable.of(data.take(rows)) for rows in samples]
         statistics = [GaussianMixture(1, max_iter=2).statistics(table, self.rng) for table in tables]
         options: list[Choice] = []
-        for pooling, ridge in _GAUSSIANS if numbers else _GAUSSIANS[:1]:
+        for pooling, ridge in settings if numbers else settings[:1]:
             if len(options) == 2 and min(map(_mean_loss, options)) > _WITHIN_REACH * rival.plain.mean():
                 return rival
             structure = GaussianMixture(1, pooling, ridge, heavy_tails=True)
