@@ -82,7 +82,7 @@ class Frame(Record):
     opposite: Integers  # per slot, the one with the other end of the same value, or -1
     asked: Reals  # a vector per slot
     clean: Reals  # going in, the lanes to test; coming out, those without a conflict
-    conflicts: Bytes  # per unit, for the first lane
+    conflicts: Reals  # per unit, for the first lane: positive, and larger the more it matters
     choice_start: Integers  # per unit, its place in ``choices``
     choices: Reals  # the vectors picked in the first lane
     recording: int

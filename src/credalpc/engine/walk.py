@@ -2,15 +2,20 @@
 
 If no unit was asked for two different vectors, the vectors picked on the way form one member of the credal
 circuit, and that member attains the answer.
+
+A slot is asked with a positive weight. When recording, that is how much the root depends on the slot, and it
+tells which conflict is worth branching on.
 """
+
+import math
 
 from credalpc.engine.choices import pick, unit_shares, vector_dot
 from credalpc.engine.frame import CORNERS, PRODUCT, SIGNED_PRODUCT, SUM, Frame, Step, read
 from credalpc.engine.kernel import Kernel, inline
 from credalpc.engine.products import best_corner
-from credalpc.engine.simd import LANES, Mask, any_lane, load, splat, store, where
+from credalpc.engine.simd import LANES, Mask, Vector, any_lane, load, maximum, minimum, splat, store, where
 from credalpc.engine.structs import Integers
-from credalpc.engine.wide import close
+from credalpc.engine.wide import aligned, close
 
 
 @inline
@@ -19,33 +24,33 @@ def _asked(frame: Frame, slot: int) -> Mask:
 
 
 @inline
-def _ask(frame: Frame, slot: int, lanes: Mask) -> None:
+def _ask(frame: Frame, slot: int, lanes: Mask, weight: Vector) -> None:
     place = frame.asked + slot * LANES
-    store(place, where(lanes, 1.0, load(place)))
+    store(place, load(place) + where(lanes, minimum(maximum(weight, 1e-300), 1e100), 0.0))
 
 
 @inline
-def _first_lane(frame: Frame, lanes: Mask) -> bool:
-    store(frame.scratch, where(lanes, 1.0, 0.0))
-    return bool(frame.scratch[0] > 0)
+def _first(frame: Frame, values: Vector) -> float:
+    store(frame.scratch, values)
+    return float(frame.scratch[0])
 
 
 @inline
-def _ask_factors(frame: Frame, operands: Integers, count: int, lanes: Mask) -> None:
+def _ask_factors(frame: Frame, operands: Integers, count: int, lanes: Mask, weight: Vector) -> None:
     """Ask for every factor of a product, or only for one that is zero."""
     for j in range(count):
         zero = lanes & (read(frame, operands[j])[0] == 0)
-        _ask(frame, operands[j], zero)
+        _ask(frame, operands[j], zero, weight)
         lanes = lanes & ~zero
     for j in range(count):
-        _ask(frame, operands[j], lanes)
+        _ask(frame, operands[j], lanes, weight)
 
 
 @inline
-def _ask_pair(frame: Frame, a: int, b: int, lanes: Mask) -> None:
+def _ask_pair(frame: Frame, a: int, b: int, lanes: Mask, weight: Vector) -> None:
     b_is_zero = read(frame, b)[0] == 0
-    _ask(frame, a, lanes & ~b_is_zero)
-    _ask(frame, b, lanes & (b_is_zero | (read(frame, a)[0] != 0)))
+    _ask(frame, a, lanes & ~b_is_zero, weight)
+    _ask(frame, b, lanes & (b_is_zero | (read(frame, a)[0] != 0)), weight)
 
 
 @inline
@@ -79,43 +84,66 @@ def _agree(frame: Frame, step: Step, k: int, lanes: Mask) -> Mask:
 
 
 @inline
-def _ask_terms(frame: Frame, step: Step, k: int, lanes: Mask) -> None:
-    """Ask for the terms of a sum that have weight, and check the unit for a conflict."""
-    operands, weights = step.operands + k * step.stride, step.reals + k * step.count
-    if step.unit < 0:
-        for j in range(step.count):
-            if weights[j] != 0:
-                _ask(frame, operands[j], lanes)
-        return
-    kept, free = unit_shares(frame, step, k)
-    conflict = _agree(frame, step, k, lanes) & (free > 0)
-    store(frame.clean, where(conflict, 0.0, load(frame.clean)))
-    vectors, unit = frame.scratch + 2 * step.count * LANES, step.unit + k
-    for j in range(step.count):
-        _ask(frame, operands[j], lanes & (kept * weights[j] + free * load(vectors + j * LANES) > 0))
-    if frame.recording and _first_lane(frame, conflict):
-        frame.conflicts[unit] = 1
-    elif frame.recording and _first_lane(frame, lanes):
-        for j in range(step.count):
-            frame.choices[frame.choice_start[unit] + j] = vectors[j * LANES]
+def _relative(frame: Frame, slot: int, whole: int) -> Vector:
+    """A slot's value over the size of another's, or 1 if that is zero."""
+    mantissa, exponent = read(frame, whole)
+    return where(mantissa == 0, 1.0, aligned(read(frame, slot), exponent) / abs(mantissa))
 
 
 @inline
-def _ask_operands(frame: Frame, step: Step, k: int, lanes: Mask) -> None:
+def _record(frame: Frame, step: Step, k: int, lanes: Mask, conflict: Mask, free: Vector) -> None:
+    """Note the first lane's vector or, for a conflict, about how far pinning the unit would lift the root."""
+    operands, unit, slot = step.operands + k * step.stride, step.unit + k, step.out + k
+    if _first(frame, where(conflict, 1.0, 0.0)):
+        least, most, theirs, other = splat(math.inf), splat(-math.inf), splat(0.0), step
+        for j in range(step.count):
+            term = _relative(frame, operands[j], slot)
+            least, most = minimum(term, least), maximum(term, most)
+        while other.twin:
+            other = other + other.twin
+            theirs += load(frame.asked + (other.out + k) * LANES)
+        gain = minimum(load(frame.asked + slot * LANES), theirs) * free * (most - least)
+        frame.conflicts[unit] += _first(frame, maximum(gain, 1e-300))
+    elif _first(frame, where(lanes, 1.0, 0.0)):
+        for j in range(step.count):
+            frame.choices[frame.choice_start[unit] + j] = frame.scratch[(2 * step.count + j) * LANES]
+
+
+@inline
+def _ask_terms(frame: Frame, step: Step, k: int, lanes: Mask, weight: Vector) -> None:
+    """Ask for the terms of a sum that have weight, and check the unit for a conflict."""
+    operands, weights = step.operands + k * step.stride, step.reals + k * step.count
+    kept, free = splat(1.0), splat(0.0)
+    if step.unit >= 0:
+        kept, free = unit_shares(frame, step, k)
+        conflict = _agree(frame, step, k, lanes) & (free > 0)
+        store(frame.clean, where(conflict, 0.0, load(frame.clean)))
+        if frame.recording:
+            _record(frame, step, k, lanes, conflict, free)
+    for j in range(step.count):
+        share = kept * weights[j]
+        if step.unit >= 0:
+            share += free * load(frame.scratch + (2 * step.count + j) * LANES)
+        part = share * abs(_relative(frame, operands[j], step.out + k)) if frame.recording else share
+        _ask(frame, operands[j], lanes & (share > 0), weight * part)
+
+
+@inline
+def _ask_operands(frame: Frame, step: Step, k: int, lanes: Mask, weight: Vector) -> None:
     operands = step.operands + k * step.stride
     if step.rule == SUM:
-        _ask_terms(frame, step, k, lanes)
+        _ask_terms(frame, step, k, lanes, weight)
     elif step.rule == PRODUCT:
-        _ask_factors(frame, operands, step.count, lanes)
+        _ask_factors(frame, operands, step.count, lanes, weight)
     elif step.rule == SIGNED_PRODUCT:
         # Where the other factor is zero at both ends, the walk stops there.
         negative = read(frame, operands[0])[0] < 0
         for end in range(2):
-            _ask_pair(frame, operands[0], operands[1 + end], lanes & (negative if end else ~negative))
+            _ask_pair(frame, operands[0], operands[1 + end], lanes & (negative if end else ~negative), weight)
     elif step.rule == CORNERS:
         corner = best_corner(frame, operands, step.end)[1]
         for index in range(4):
-            _ask_pair(frame, operands[index // 2], operands[2 + index % 2], lanes & (corner == index))
+            _ask_pair(frame, operands[index // 2], operands[2 + index % 2], lanes & (corner == index), weight)
 
 
 @Kernel
@@ -133,8 +161,9 @@ def walk(frame: Frame, steps: Step) -> None:
                 lanes &= ~close(read(frame, slot), read(frame, frame.opposite[slot]))
             if not frame.recording:
                 lanes &= load(frame.clean) > 0
-            store(frame.asked + slot * LANES, where(lanes, 1.0, 0.0))
+            weight = where(lanes, load(frame.asked + slot * LANES), 0.0)
+            store(frame.asked + slot * LANES, weight)
             if any_lane(lanes):
-                _ask_operands(frame, step, k, lanes)
+                _ask_operands(frame, step, k, lanes, weight)
     for slot in range(frame.companion):
         store(frame.asked + slot * LANES, splat(0.0))

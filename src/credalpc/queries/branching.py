@@ -42,7 +42,7 @@ class Attempt(NamedTuple):
     value: float
     attained: bool
     pins: Pins
-    conflicts: list[int]
+    conflicts: list[int]  # the weightiest first
     choices: Floats
     level: float
     inputs: Floats  # those for which the choices were made
@@ -78,7 +78,7 @@ class Branching:
         frame.recording, frame.choice_start = 1, self._sizes.cumsum() - self._sizes
         frame.choices, frame.conflicts = (
             np.empty(self._sizes.sum()),
-            np.empty(len(self._sizes), dtype=np.uint8),
+            np.empty(len(self._sizes)),
         )
         default = min(max(_MOST_WORK // (program.cost + 1), _FEWEST_PASSES), _MOST_PASSES)
         self._budget = default if isinstance(budget, (bool, np.bool_)) else int(budget)
@@ -119,7 +119,8 @@ class Branching:
         # A pinned unit often has equal ends, where the walk stops without noting it.
         for unit, vector in pins.items():
             frame.choices[frame.choice_start[unit] :][: len(vector)] = vector
-        conflicts = np.flatnonzero(frame.conflicts)[::-1].tolist()
+        units = np.flatnonzero(frame.conflicts)
+        conflicts = units[np.argsort(-frame.conflicts[units], kind="stable")].tolist()
         inputs = self._machine.inputs()[0, 0]
         return Attempt(
             float(values[0, 0]), bool(attained[0, 0]), pins, conflicts, frame.choices.copy(), level, inputs

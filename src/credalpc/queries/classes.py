@@ -182,20 +182,31 @@ class ClassQueries:
         self, rows: Rows, epsilon: float, classes: Ints | None = None, exact: bool | int = False
     ) -> Bounds:
         """Bounds on the probability of every class, or of one for each row. Vacuous if a row is impossible."""
+        level, values = check_level(epsilon), np.eye(self._count)
         selection = None if classes is None else self._classes(rows, classes)
-        bounds = self._expectations(rows, check_level(epsilon), np.eye(self._count), selection, exact)
-        impossible = bounds.lower == math.inf
-        if impossible.any():
-            found = bounds
-            bounds = Bounds(
-                np.where(impossible, 0.0, found.lower),
-                np.where(impossible, 1.0, found.upper),
-                found.exact,
-                lambda: (
-                    np.where(impossible, math.nan, found.inner_lower),
-                    np.where(impossible, math.nan, found.inner_upper),
-                ),
+        shape = (len(rows), self._count if selection is None else 1)
+        lower, upper, attained = np.empty(shape), np.empty(shape), np.empty(shape, dtype=bool)
+        inexact: list[tuple[slice, Bounds]] = []
+        for part, block in rows.parts(4 * shape[1]):
+            found = self._expectations(
+                block, level, values, None if selection is None else selection[part], exact
             )
+            possible = found.lower < math.inf
+            lower[part], upper[part] = (
+                np.where(possible, found.lower, 0.0),
+                np.where(possible, found.upper, 1.0),
+            )
+            attained[part] = found.exact
+            inexact += [] if found.exact.all() else [(part, found)]
+
+        def inner() -> tuple[Floats, Floats]:
+            ends = lower.copy(), upper.copy()
+            for part, found in inexact:
+                for end, own in zip(ends, (found.inner_lower, found.inner_upper), strict=True):
+                    end[part] = np.where(found.lower < math.inf, own, math.nan)
+            return ends
+
+        bounds = Bounds(lower, upper, attained, inner if inexact else None)
         return bounds if classes is None else bounds.at(np.s_[:, 0])
 
     def _expectations(
@@ -217,7 +228,7 @@ class ClassQueries:
             members = void[:, np.newaxis] | (best - bounds.upper <= TIE * (abs(best) + abs(bounds.upper)))
         return members, void | bounds.exact.all(axis=1) | (members.sum(axis=1) == 1)
 
-    def _lead(self, branching: Branching, winner: int, loser: int, level: float) -> Minimum:
+    def lead(self, branching: Branching, winner: int, loser: int, level: float) -> Minimum:
         """Whether one decision dominates another, which it certainly does if the bound is positive."""
         gain = self._cost_matrix[:, loser] - self._cost_matrix[:, winner]
         return branching.minimize(Gamble(gain - TIE * abs(gain)), level, sign_only=True)
@@ -229,7 +240,7 @@ class ClassQueries:
             certain = True
             for winner in np.flatnonzero(members).tolist():
                 if winner != loser and members[loser]:
-                    lead = self._lead(branching, winner, loser, level)
+                    lead = self.lead(branching, winner, loser, level)
                     members[loser], certain = lead.bound <= 0, certain and lead.exact
             settled &= certain or not members[loser]
         return settled or members.sum() == 1
@@ -244,7 +255,7 @@ class ClassQueries:
         while high - low > max(_EXACT_TOLERANCE * low, ABSOLUTE_TOLERANCE):
             if branching.passes_left <= 0:
                 return low, False
-            leads = {rival: self._lead(branching, best, rival, level) for rival in rivals}
+            leads = {rival: self.lead(branching, best, rival, level) for rival in rivals}
             if all(lead.bound > 0 for lead in leads.values()):
                 low = level
             else:
@@ -266,7 +277,7 @@ class ClassQueries:
             assert trial is not None
             branching.start(row)
             for rival in range(self._count):
-                if rival != best and (member := self._lead(branching, best, rival, trial).member).value <= 0:
+                if rival != best and (member := self.lead(branching, best, rival, trial).member).value <= 0:
                     witness = branching.witness(member)
                     if not branching.plan.relaxed or self._decision_under(witness, row) != best:
                         return Overturning(witness, trial, best, rival)
