@@ -1,6 +1,6 @@
 """Start-up time of the command line, and streaming `credalpc predict` against reading plus scoring.
 
-python benchmarks/command_line.py DATA_FOLDER [--rows 10000000] [--table electricity] [--structure auto]
+python benchmarks/command_line.py DATA_FOLDER [--rows 10000000] [--table electricity] [--structure cd-tree]
 """
 
 import argparse
@@ -91,7 +91,8 @@ def main():
     parser.add_argument("data", type=Path, help="the folder that holds tables/")
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--table", default="electricity")
-    parser.add_argument("--structure", default="auto")
+    # A quick model is the harder test: under a large forest, scoring hides reading and writing.
+    parser.add_argument("--structure", default="cd-tree")
     options = parser.parse_args()
     source = options.data / "tables" / f"{options.table}.csv"
     with tempfile.TemporaryDirectory() as folder:
