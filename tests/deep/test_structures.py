@@ -27,6 +27,7 @@ STRUCTURES = [
     cp.HCLT(units=3),
     cp.HCLT(units=2, layer="tucker"),
     cp.ChowLiu(),
+    cp.Blend([cp.HCLT(2), cp.QuadTree(units=2)], copies=2),
     cp.LearnSPN(min_rows=100, leaves="chow-liu"),
 ]
 STATES = np.array(list(itertools.product([0.0, 1.0], repeat=9)))
@@ -197,9 +198,16 @@ def test_mixed_table_in_any_unit(structure):
         (cp.RatSPN(units=0), "units must be"),
         (cp.RatSPN(layer="dense"), "layer must be"),
         (cp.RatSPN(leaves="binomial"), "which holds numbers"),
-        (cp.HCLT(sample=0), "sample must be"),
+        (cp.Blend([cp.HCLT()], copies=0), "copies must be"),
     ],
 )
 def test_bad_parameters(structure, message):
     with pytest.raises(ValueError, match=message):
         cp.CircuitDensity(structure).fit(np.arange(12).reshape(2, 6) + 0.5)
+
+
+def test_auto_density_finds_a_deep_circuit_where_it_wins():
+    X = bits(1500, columns=12)
+    model = cp.CircuitDensity(random_state=0).fit(X)
+    # The source gives -5.34.
+    assert "HCLT" in model.description_ and model.score(bits(3000, columns=12, seed=1)) > -5.45

@@ -1,17 +1,20 @@
 """A weighted mixture of structures, and the search behind a density's ``structure="auto"``."""
 
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 import numpy as np
 
 from credalpc.arrays import Floats
 from credalpc.circuit import Circuit
 from credalpc.data.rows import Rows
-from credalpc.learn.base import Structure, TrainingSet, check_range
+from credalpc.learn.base import Structure, TrainingSet, check_range, check_whole
 from credalpc.learn.forest import Forest
 from credalpc.learn.learnspn import LearnSPN
 from credalpc.learn.mixture import GaussianMixture
 from credalpc.learn.naive import NaiveBayes
+from credalpc.learn.regions.hclt import HCLT
+from credalpc.learn.regions.ratspn import RatSPN
 from credalpc.learn.validation import make_folds, normalize
 from credalpc.model.nodes import Node, Sum
 from credalpc.queries.likelihood import log_likelihood
@@ -21,6 +24,9 @@ _COMPONENTS = (1, 3, 8, 20, 50)
 #: A pass of EM takes about ``rows * components * (numbers**2 + 30 * columns)`` operations.
 _MOST_OPERATIONS = 3e9
 _DENSITY_TREES = 30
+#: Deep circuits are tried on tables of this size. Copies of one are trained on this many cells in all.
+_DEEP_ROWS, _DEEP_COLUMNS = 1000, range(10, 5000)
+_MOST_COPIES, _COPY_CELLS = 8, 24_000_000
 #: A member stays only if the blend loses this many nats a row without it.
 _LEAST_GAIN = 0.01
 
@@ -33,11 +39,25 @@ class Blend(Structure):
     structures : list of Structure
     weights : list of positive numbers, optional
         Equal by default.
+    copies : int
+        How often each structure is learned, with fresh randomness. The copies share its weight.
+
+    Notes
+    -----
+    A member that needs training, such as `HCLT`, is trained on its own before it is mixed.
     """
 
-    def __init__(self, structures: Sequence[Structure], weights: Sequence[float] | None = None) -> None:
+    def __init__(
+        self, structures: Sequence[Structure], weights: Sequence[float] | None = None, copies: int = 1
+    ) -> None:
         self.structures = structures
         self.weights = weights
+        self.copies = copies
+
+    @property
+    def pixels(self) -> Literal["auto", "levels", "numbers"] | None:
+        members = self.structures if isinstance(self.structures, Sequence) else ()
+        return next(filter(None, (getattr(member, "pixels", None) for member in members)), None)
 
     def build(self, data: TrainingSet, rng: np.random.Generator) -> Node:
         if not self.structures or not all(isinstance(member, Structure) for member in self.structures):
@@ -46,8 +66,18 @@ class Blend(Structure):
         weights = np.array([check_range("a weight", weight, 0, 1e300, above=True) for weight in given])
         if len(weights) != len(self.structures):
             raise ValueError(f"Blend has {len(self.structures)} structures but {len(weights)} weights")
-        members = [member.build(data, rng) for member in self.structures]
-        return Sum(members, weights / weights.sum(), count=len(data.values))
+        copies = check_whole("copies", self.copies)
+        members = [_finished(member, data, rng) for member in self.structures for _ in range(copies)]
+        return Sum(members, weights.repeat(copies) / (copies * weights.sum()), count=len(data.values))
+
+
+def _finished(structure: Structure, data: TrainingSet, rng: np.random.Generator) -> Node:
+    """The root of a structure's circuit, trained if it needs to be."""
+    root, trainer = structure.build(data, rng), structure.default_training()
+    if trainer is None:
+        return root
+    trained: Circuit = trainer.train(Circuit(root, data.variables), structure.prepare(data), rng)
+    return trained.root()
 
 
 def _blended(logs: Floats) -> tuple[Floats, float]:
@@ -63,12 +93,15 @@ def _trials(fitted: TrainingSet, held: Rows, rng: np.random.Generator) -> Iterat
     """Each candidate, with the log-likelihoods of the held-out rows."""
 
     def trial(structure: Structure) -> tuple[Structure, Floats]:
-        layout = Circuit(structure.build(fitted, rng), fitted.variables).layout
+        layout = Circuit(_finished(structure, fitted, rng), fitted.variables).layout
         return structure, log_likelihood(layout, held, fitted.threads)
 
     yield trial(LearnSPN())
     yield trial(Forest(_DENSITY_TREES))
     rows, columns = fitted.values.shape
+    if rows >= _DEEP_ROWS and columns in _DEEP_COLUMNS:
+        yield trial(HCLT(16 if rows < 2 * _DEEP_ROWS else 32))
+        yield trial(RatSPN(depth=4, repetitions=4))
     numbers, best = sum(not variable.categories for variable in fitted.variables), -np.inf
     for components in _COMPONENTS:
         if max(rows, numbers) * components * (numbers**2 + 30 * columns) > _MOST_OPERATIONS:
@@ -80,14 +113,20 @@ def _trials(fitted: TrainingSet, held: Rows, rng: np.random.Generator) -> Iterat
         yield structure, logs
 
 
+def _repeated(structure: Structure, data: TrainingSet) -> Structure:
+    """As many copies of a hidden tree as the table's size affords. Their mixture beats any one of them."""
+    copies = min(_MOST_COPIES, _COPY_CELLS // data.values.size)
+    return Blend([structure], copies=copies) if isinstance(structure, HCLT) and copies > 1 else structure
+
+
 def choose_density(data: TrainingSet, rng: np.random.Generator) -> Structure:
     """The structure, or blend of structures, under which held-out rows are most likely."""
     if len(data.values) < _FEWEST_ROWS:
         return NaiveBayes()
-    fold, most = make_folds(np.zeros(len(data.values), dtype=np.int64), rng)[0], len(_COMPONENTS) + 2
+    fold, most = make_folds(np.zeros(len(data.values), dtype=np.int64), rng)[0], len(_COMPONENTS) + 4
     fitted, members, logs = data.take(rng.permutation(fold.fitted)[:_MOST_ROWS]), [], []
     for structure, own in _trials(fitted, Rows.of(data.values[fold.held]), rng):
-        members.append(structure)
+        members.append(_repeated(structure, data))
         logs.append(own)
         data.progress("Choosing a structure", len(members) - 1, most)
     data.progress("Choosing a structure", most, most)

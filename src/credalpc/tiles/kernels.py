@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from credalpc.arrays import Floats, Ints
 from credalpc.engine.jit import jit
-from credalpc.tiles.matrices import Reals, dots, multiply
+from credalpc.tiles.matrices import Reals, dots, from_row, multiply
 
 Codes = NDArray[np.int32]
 
@@ -34,7 +34,7 @@ NEVER: Final = -1e30
 LN2: Final = math.log(2)
 #: Up to this many categories, comparing with each is faster than looking one up in every row. Of more, only
 #: the first is compared with, since it is usually the commonest.
-_FEW = 4
+FEW = 4
 # Not literals, each of which would compile its callee anew.
 _ZERO, _ONE = np.int64(0), np.int64(1)
 
@@ -152,7 +152,7 @@ def leaf_logs(
 @_helper
 def _look_up(op: Ints, weights: Reals, codes: Codes, values: Reals) -> None:
     variable, size, out, width = op[LINK], op[COUNT], op[VALUE], op[WIDTH]
-    compared = size if size <= _FEW else 1
+    compared = size if size <= FEW else 1
     for c in range(compared):
         for k in range(width):
             weight, code = weights[op[WEIGHT] + c * width + k], np.int32(c)
@@ -181,13 +181,22 @@ def _multiply(
         right, size = ops[child, VALUE], ops[child, WIDTH]
         for t in range(values.shape[1]):
             scales[op, t] += scales[child, t]
-        for k in range(width):
-            a, b = (left + k // size, right + k % size) if ops[op, KIND] == OUTER else (left + k, right + k)
-            # Kept apart so that each loop vectorises: the general one checks that its rows are distinct.
-            for t in range(values.shape[1] * (j == 1)):
-                values[out + k, t] = values[a, t] * values[b, t]
-            for t in range(values.shape[1] * (j > 1)):
-                values[out + k, t] *= values[b, t]
+        if ops[op, KIND] == OUTER:
+            for k in range(width):
+                a, b = left + k // size, right + k % size
+                for t in range(values.shape[1]):
+                    values[out + k, t] = values[a, t] * values[b, t]
+        else:
+            own, first, other = (
+                from_row(values, out),
+                from_row(values, left),
+                from_row(values, right),
+            )
+            # Two loops, since the first vectorises only where its three stretches are apart.
+            for i in range(width * values.shape[1] * (j == 1)):
+                own[i] = first[i] * other[i]
+            for i in range(width * values.shape[1] * (j > 1)):
+                own[i] *= other[i]
         if j % 2 == 0 or j == count - 1:
             _rescale(values, out, width, scales, op, spare, tiny)
 
@@ -262,15 +271,15 @@ def upward(
 
 
 @_helper
-def _tally(op: Ints, codes: Codes, flows: Reals, statistics: Reals, spare: Reals) -> None:
+def _tally(op: Ints, codes: Codes, flows: Reals, statistics: Reals, spare: Reals, pairs: Reals) -> None:
     variable, size, own, width = op[LINK], op[COUNT], op[FLOW], op[WIDTH]
-    summed = size if size <= _FEW else 1
+    summed = size if size <= FEW else 1
     for c in range(summed):
-        code = np.int32(c)
-        for k in range(width):
-            for t in range(flows.shape[1]):
-                spare[0, t] = flows[own + k, t] * (codes[variable, t] == code)
-            statistics[op[WEIGHT] + c * width + k] += _total(spare, _ZERO)
+        for t in range(flows.shape[1]):
+            spare[c, t] = codes[variable, t] == np.int32(c)
+    dots(spare, _ZERO, summed, flows, own, width, pairs)
+    for i in range(summed * width):
+        statistics[np.uint64(op[WEIGHT] + i)] += pairs[i]
     for t in range(flows.shape[1] * (summed < size)):
         if codes[variable, t] >= summed:
             start = op[WEIGHT] + codes[variable, t] * width
@@ -285,8 +294,11 @@ def _hand_down(ops: Ints, op: int, links: Ints, flows: Reals) -> None:
     for j in range(ops[op, COUNT]):
         child = links[ops[op, LINK] + j]
         size, target = ops[child, WIDTH], ops[child, FLOW]
-        for k in range(size if kind == STACK else ops[op, WIDTH]):
-            unit = k if kind != OUTER else k % size if j else k // (ops[op, WIDTH] // size)
+        source, sink = from_row(flows, own), from_row(flows, target)
+        for i in range(size * flows.shape[1] * (kind != OUTER)):
+            sink[i] += source[i]
+        for k in range(ops[op, WIDTH] * (kind == OUTER)):
+            unit = k % size if j else k // (ops[op, WIDTH] // size)
             for t in range(flows.shape[1]):
                 flows[target + unit, t] += flows[own + k, t]
         own += size if kind == STACK else 0
@@ -310,9 +322,9 @@ def _split_dense(
     for i in range(width * size):
         statistics[np.uint64(start + i)] += pairs[i] * weights[np.uint64(start + i)]
     multiply(weights, start, _ONE, size, size, width, flows, own, spare, _ZERO)
-    for k in range(size):
-        for t in range(flows.shape[1]):
-            flows[target + k, t] += spare[k, t] * values[source + k, t]
+    shares, terms, sink = from_row(spare, _ZERO), from_row(values, source), from_row(flows, target)
+    for i in range(size * flows.shape[1]):
+        sink[i] += shares[i] * terms[i]
 
 
 @_helper
@@ -368,10 +380,10 @@ def downward(
     lanes = values.shape[1]
     for op in range(last - 1, first - 1, -1):
         kind, width, out, own = ops[op, KIND], ops[op, WIDTH], ops[op, VALUE], ops[op, FLOW]
-        for k in range(own, own + width * (kind >= DENSE)):
-            for t in range(lanes):
-                flow, value = flows[k, t], values[np.uint64(out + k - own), t]
-                flows[k, t] = flow / value if (flow > tiny) & (value > 0) else np.float32(0)
+        arrived, totals = from_row(flows, own), from_row(values, out)
+        for i in range(width * lanes * (kind >= DENSE)):
+            flow, value = arrived[i], totals[i]
+            arrived[i] = flow / value if (flow > tiny) & (value > 0) else np.float32(0)
         if kind == LOGS:
             for index in range(ops[op, LINK], ops[op, LINK] + ops[op, COUNT]):
                 count, start = (
@@ -382,16 +394,15 @@ def downward(
                 for i in range(width * count):
                     statistics[np.uint64(start + i)] += pairs[i]
         elif kind == LOOKUP:
-            _tally(ops[op], codes, flows, statistics, spare)
+            _tally(ops[op], codes, flows, statistics, spare, pairs)
         elif kind == DENSE:
             _split_dense(ops[op], ops[links[ops[op, LINK]]], weights, values, flows, statistics, spare, pairs)
         elif kind == MIX:
             _split_mix(ops, op, links, weights, values, scales, flows, statistics, spare, tiny)
         else:
             _hand_down(ops, op, links, flows)
-        for k in range(own, own + width * (1 - ops[op, GIVEN])):
-            for t in range(lanes):
-                flows[k, t] = 0
+        for i in range(width * lanes * (1 - ops[op, GIVEN])):
+            arrived[i] = 0
 
 
 @_adder

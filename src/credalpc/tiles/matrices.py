@@ -76,6 +76,19 @@ class _Vectors:
         return [builder.load(total) for total in totals]
 
 
+def _from_row(typing: Any, table: Any, row: Any) -> Any:
+    """A pointer into a matrix, so that one loop, which starts up only once, can run over several rows."""
+
+    def lower(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        array = context.make_array(table)(context, builder, given[0])
+        return builder.gep(array.data, [builder.mul(given[1], builder.extract_value(array.shape, 1))])
+
+    return types.CPointer(table.dtype)(table, types.int64), lower
+
+
+from_row: Any = intrinsic(_from_row)
+
+
 @intrinsic
 def _four_rows(
     typing: Any, a: Any, rows: Any, step: Any, b: Any, stride: Any, count: Any, out: Any, places: Any

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from credalpc.arrays import Floats, Ints
 from credalpc.circuit import Circuit
@@ -42,8 +41,8 @@ class EM(Trainer):
     smoothing : float
         Each unit is fitted to its rows and to this many rows' worth of its parameters before training.
     validation : float in [0, 1)
-        The share of the rows, up to 5,000, that is held out until the last step. An epoch that fits them
-        worse halves the step size, three in a row end training, and the best epoch is kept.
+        The share of the rows, up to 5,000, that is held out until the last step. An epoch without a
+        gain on them halves the step size, three in a row at the least size end training, and the best is kept.
     tolerance : float
         A gain in the mean log-likelihood below this does not count.
     """
@@ -71,9 +70,7 @@ class EM(Trainer):
         check_range("smoothing", self.smoothing, 0, 1e12)
         check_range("validation", self.validation, 0, 0.99)
         check_range("tolerance", self.tolerance, 0, math.inf)
-        # The matrices are small, and the threads are ours.
-        with threadpool_limits(1, "blas"):
-            trained = Circuit.from_layout(train_by_class(circuit.layout, data, partial(self._train, rng=rng)))
+        trained = Circuit.from_layout(train_by_class(circuit.layout, data, partial(self._train, rng=rng)))
         trained.n_jobs = circuit.n_jobs
         return trained
 

@@ -80,7 +80,9 @@ class Passes:
                 op = ops[index]
                 self._ops[index, VALUE], end = end, end + op.width
                 sizes = [size * len(blocks) for _, size, blocks in op.segments]
-                terms = max(sizes, default=ops[op.children[0]].width if op.kind == kernels.DENSE else 0)
+                terms = max(
+                    sizes, default=ops[op.children[0]].width if op.kind == kernels.DENSE else kernels.FEW
+                )
                 rows, pairs = max(rows, terms + op.width), max(pairs, terms * op.width)
             logs = slice(start, start + sum(ops[index].width for index in part if ops[index].kind == LOGS))
             placed.append(

@@ -1,10 +1,8 @@
 """A Chow-Liu tree with a hidden variable behind each column."""
 
-import math
-
 import numpy as np
 
-from credalpc.learn.base import TrainingSet, check_range
+from credalpc.learn.base import TrainingSet
 from credalpc.learn.regions.base import RegionStructure, feature_columns
 from credalpc.learn.regions.graph import RegionGraph
 from credalpc.learn.regions.inputs import Leaves
@@ -25,23 +23,17 @@ class HCLT(RegionStructure):
     ----------
     units : int
         The states of each hidden variable.
-    sample : float in (0, 1]
-        The share of the rows from which the tree is learned. A small one gives varied trees, to be mixed.
     layer, leaves
         As for `RatSPN`.
     """
 
-    def __init__(
-        self, units: int = 16, sample: float = 1.0, layer: Layer = "cp", leaves: Leaves = "auto"
-    ) -> None:
+    def __init__(self, units: int = 16, layer: Layer = "cp", leaves: Leaves = "auto") -> None:
         self.units = units
-        self.sample = sample
         self.layer = layer
         self.leaves = leaves
 
     def graph(self, data: TrainingSet, rng: np.random.Generator) -> RegionGraph:
-        sample, columns = check_range("sample", self.sample, 0, 1, above=True), feature_columns(data)
-        rows = rng.permutation(len(data.values))[: min(math.ceil(sample * len(data.values)), _MOST_ROWS)]
+        columns, rows = feature_columns(data), rng.permutation(len(data.values))[:_MOST_ROWS]
         states = [states_of(data.values[rows, j], data.variables[j], _STATES) for j in columns]
         graph, regions = RegionGraph(), dict[int, int]()
         for node, children in dependence_tree(states):
