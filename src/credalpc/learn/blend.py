@@ -13,6 +13,7 @@ from credalpc.learn.forest import Forest
 from credalpc.learn.learnspn import LearnSPN
 from credalpc.learn.mixture import GaussianMixture
 from credalpc.learn.naive import NaiveBayes
+from credalpc.learn.pic import as_pic
 from credalpc.learn.regions.hclt import HCLT
 from credalpc.learn.regions.ratspn import RatSPN
 from credalpc.learn.validation import make_folds, normalize
@@ -73,6 +74,8 @@ class Blend(Structure):
 
 def _finished(structure: Structure, data: TrainingSet, rng: np.random.Generator) -> Node:
     """The root of a structure's circuit, trained if it needs to be."""
+    if pic := as_pic(structure):
+        return pic.learn(data, rng, pic.default_training()).root()
     root, trainer = structure.build(data, rng), structure.default_training()
     if trainer is None:
         return root
