@@ -141,6 +141,18 @@ def test_no_cancellation_and_no_collapse():
     assert spiky.root().children[0].std.min() == pytest.approx(12**-0.5)
 
 
+@pytest.mark.parametrize("trainer", [cp.EM(), cp.EM(5, batch_size=50)], ids=repr)
+@pytest.mark.parametrize("unit", [1e-9, 1, 1e9])
+def test_a_start_far_off_leaves_no_trace(trainer, unit):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([unit * rng.normal(2000, 1, (400, 3)), rng.poisson(2, 400)])
+    leaves = [cp.Gaussian("x"), cp.MultivariateGaussian(["u", "v"], [0, 0], np.eye(2)), cp.Poisson("n", 1e4)]
+    x, uv, n = trainer.fit(cp.Circuit(cp.Product(leaves)), X, random_state=0).root().children
+    np.testing.assert_allclose([*x.mean, *uv.mean[0]], X[:, :3].mean(axis=0))
+    np.testing.assert_allclose([*x.std**2, *uv.covariance[0].diagonal()], X[:, :3].var(axis=0), rtol=0.01)
+    assert n.parameters[0] == pytest.approx(X[:, 3].mean(), rel=0.01)
+
+
 def test_zero_weights_and_impossible_rows():
     sure = [cp.Product([cp.Indicator("a", value), cp.Gaussian("x", 1e3 * value)]) for value in (0, 1, 2)]
     circuit = cp.Circuit(cp.Sum(sure, [0.5, 0, 0.5]))

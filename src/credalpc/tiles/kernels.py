@@ -6,14 +6,14 @@ through it, times the row's weight. A flow buffer is cleared once read, ready fo
 """
 
 import math
-from typing import Any, Final
+from typing import Any, Final, cast
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from credalpc.arrays import Floats, Ints
-from credalpc.engine.jit import jit
+from credalpc.engine.jit import Function, jit
 from credalpc.tiles.matrices import Reals, dots, from_row, multiply
 
 Codes = NDArray[np.int32]
@@ -36,12 +36,19 @@ LN2: Final = math.log(2)
 #: the first is compared with, since it is usually the commonest.
 FEW = 4
 # Not literals, each of which would compile its callee anew.
-_ZERO, _ONE = np.int64(0), np.int64(1)
+_ZERO: Any = np.int64(0)
+_ONE: Any = np.int64(1)
 
-# Helpers allocate nothing, so they need no reference counting.
-_helper: Any = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
-# Only these may reorder additions, which lets them vectorise.
-_adder: Any = numba.njit(nogil=True, error_model="numpy", fastmath={"reassoc"})
+
+def _helper(function: Function) -> Function:
+    """Helpers allocate nothing, so they need no reference counting."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    return cast(Function, numba.njit(error_model="numpy", **options)(function))
+
+
+def _adder(function: Function) -> Function:
+    """Only these may reorder additions, which lets them vectorise."""
+    return cast(Function, numba.njit(error_model="numpy", fastmath={"reassoc"})(function))
 
 
 @_helper

@@ -5,7 +5,7 @@ Each keeps a block of four by four vectors in registers. Arrays are read flat, f
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from llvmlite import binding, ir
@@ -30,6 +30,11 @@ def aligned_zeros(rows: int, lanes: int, dtype: type) -> Reals:
     """A matrix that starts on a cache line."""
     memory: Reals = np.zeros(rows * lanes + 64, dtype)
     return memory[-address_of(memory) % 64 // memory.itemsize :][: rows * lanes].reshape(rows, lanes)
+
+
+def _primitive(typer: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that kernels call without its first argument."""
+    return cast(Callable[..., Any], intrinsic(typer))
 
 
 class _Vectors:
@@ -76,7 +81,8 @@ class _Vectors:
         return [builder.load(total) for total in totals]
 
 
-def _from_row(typing: Any, table: Any, row: Any) -> Any:
+@_primitive
+def from_row(typing: Any, table: Any, row: Any) -> Any:
     """A pointer into a matrix, so that one loop, which starts up only once, can run over several rows."""
 
     def lower(context: Any, builder: Any, signature: Any, given: Any) -> Any:
@@ -86,10 +92,7 @@ def _from_row(typing: Any, table: Any, row: Any) -> Any:
     return types.CPointer(table.dtype)(table, types.int64), lower
 
 
-from_row: Any = intrinsic(_from_row)
-
-
-@intrinsic
+@_primitive
 def _four_rows(
     typing: Any, a: Any, rows: Any, step: Any, b: Any, stride: Any, count: Any, out: Any, places: Any
 ) -> Any:
@@ -110,7 +113,7 @@ def _four_rows(
     return types.void(a, rows, types.int64, b, types.int64, types.int64, out, places), lower
 
 
-@intrinsic
+@_primitive
 def _sixteen_dots(typing: Any, a: Any, left: Any, b: Any, right: Any, count: Any, out: Any) -> Any:
     """``out[4 * i + j] = a[left[i]:] @ b[right[j]:]``, over ``count`` vectors."""
 
@@ -162,7 +165,7 @@ def multiply(
             j, k, m, at = min(i + 1, last), min(i + 2, last), min(i + 3, last), place * lanes + t
             starts = (start + i * down, start + j * down, start + k * down, start + m * down)
             places = (at + i * lanes, at + j * lanes, at + k * lanes, at + m * lanes, first * lanes + t)
-            _four_rows(a, starts, across, b, lanes, count, out, places)  # type: ignore[call-arg]
+            _four_rows(a, starts, across, b, lanes, count, out, places)
 
 
 @jit
@@ -176,7 +179,7 @@ def dots(a: Reals, left: int, rows: int, b: Reals, right: int, columns: int, out
         for j in range(0, columns, 4):
             y = right + j
             ys = (y * lanes, min(y + 1, edge) * lanes, min(y + 2, edge) * lanes, min(y + 3, edge) * lanes)
-            _sixteen_dots(a, xs, b, ys, lanes // _DOT_LANES, spare)  # type: ignore[call-arg]
+            _sixteen_dots(a, xs, b, ys, lanes // _DOT_LANES, spare)
             if i + 4 <= rows and j + 4 <= columns:
                 for k in range(16):
                     out[np.uint64((i + k // 4) * columns + j + k % 4)] = spare[k]

@@ -124,7 +124,8 @@ def tables(
     ``starts`` is where each block's weights are, or by its first block a segment's. ``features`` gives the
     first row of a family's features for each of some variables.
     """
-    table, segments = [], []
+    table = []
+    segments: list[tuple[int, ...]] = []
     links: list[int] = []
     for op in ops:
         link, count = (len(segments), len(op.segments)) if op.kind == LOGS else (len(links), len(op.children))

@@ -85,7 +85,7 @@ class SinglePrecision:
 
         def run(start: int) -> None:
             cells = Rows.of(rows.chunk(start, min(start + size, len(rows))), rows.columns).matrix()
-            self._fill(np.require(cells, np.float64, "CW"), logs[start : start + size])
+            self._fill(cells, logs[start : start + size])
 
         parallel_map(run, range(0, len(rows), size), threads)
         return logs

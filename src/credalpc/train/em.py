@@ -39,7 +39,8 @@ class EM(Trainer):
         At first, a batch replaces this share of the running statistics. The share shrinks from epoch to
         epoch, down to the batch's own share of the rows.
     smoothing : float
-        Each unit is fitted to its rows and to this many rows' worth of its parameters before training.
+        Each unit's weights or variance are fitted to its rows and to this many rows' worth of those that it
+        had before training. Means are not smoothed.
     validation : float in [0, 1)
         The share of the rows, up to 5,000, that is held out until the last step. An epoch without a
         gain on them halves the step size, three in a row at the least size end training, and the best is kept.
@@ -133,7 +134,8 @@ class EM(Trainer):
         parameters.assume_rows((1 - size) * len(rows))
         best, kept, stale = -math.inf, None, 0
         if len(held):
-            best, kept = _score(passes.log_likelihood(table, held)), parameters.snapshot()
+            logs = passes.log_likelihood(table, held)
+            best, kept, held = _score(logs), parameters.snapshot(), held[logs > -math.inf]
         for epoch in range(self.epochs):
             for own in np.array_split(rng.permutation(rows), steps):
                 passes.accumulate(table, own, size * len(rows) / len(own))
@@ -141,7 +143,7 @@ class EM(Trainer):
             data.progress("Training", epoch, self.epochs)
             size = max(size * shrink, least)
             if len(held):
-                score = _score(passes.log_likelihood(table, held))
+                score = float(passes.log_likelihood(table, held).mean())
                 stale = 0 if score > best + self.tolerance else stale + 1
                 if score > best:
                     best, kept = score, parameters.snapshot()

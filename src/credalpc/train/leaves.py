@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from credalpc.arrays import Floats, Ints
+from credalpc.arrays import Bools, Floats, Ints
 from credalpc.data.rows import Rows
 from credalpc.learn.marginals import Marginals
 from credalpc.model.freeze import freeze
@@ -16,16 +16,17 @@ from credalpc.tiles.matrices import Reals
 
 
 def scales_of(whole: Marginals, columns: Ints) -> Scales:
-    return Scales(
-        whole.centre[columns], whole.scale[columns], whole.floor[columns], whole.sizes[columns] * 1.0
-    )
+    return Scales(whole.centre[columns], whole.scale[columns], whole.floor[columns], whole.sizes[columns])
 
 
-def _blended(statistics: Floats, prior: Floats, strength: float) -> tuple[Floats, Floats]:
-    """Mean statistics, with ``strength`` rows' worth of the prior's, and whether any row reached each unit."""
-    reached = statistics[:, :1] > 1e-12
-    totals = statistics + np.where(reached, strength, 1.0) * prior
-    return totals[:, 1:] / totals[:, :1], reached
+def _means(statistics: Floats, prior: Floats, strength: float) -> tuple[Floats, Floats, Bools]:
+    """Each unit's mean statistics, the share that its prior deserves, and whether any row reached it.
+
+    A unit that none reached has the means of its prior.
+    """
+    reached = statistics[:, 0] > 1e-12
+    totals = np.where(reached[:, np.newaxis], statistics, prior)
+    return totals[:, 1:] / totals[:, :1], reached * strength / (totals[:, 0] + strength), reached
 
 
 class ExponentialUnits:
@@ -64,8 +65,12 @@ class ExponentialUnits:
             shaped[:, index] = np.maximum(coefficients, NEVER)
 
     def update(self, statistics: Reals, strength: float) -> None:
-        moments, reached = _blended(statistics[self.place].reshape(self.prior.shape), self.prior, strength)
-        self.table = np.where(reached, self._family.fitted(moments), self._family.initial)
+        moments, share, reached = _means(
+            statistics[self.place].reshape(self.prior.shape), self.prior, strength
+        )
+        self.table = np.where(
+            reached[:, np.newaxis], self._family.fitted(moments, share), self._family.initial
+        )
 
 
 class GivenLeaf:
@@ -91,8 +96,8 @@ class GivenLeaf:
     def update(self, statistics: Reals, strength: float) -> None:
         if self.prior.shape[1] > 1:
             own = statistics[self.place].reshape(self.prior.shape)
-            moments = _blended(own, self.prior, strength)[0]
-            self.use(self._initial.refitted(moments, own[:, 0] + strength, self._scales))
+            moments, share, _ = _means(own, self.prior, strength)
+            self.use(self._initial.refitted(moments, own[:, 0], share, self._scales))
 
     def use(self, leaf: Leaf) -> None:
         if leaf is not self.leaf:

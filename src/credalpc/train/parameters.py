@@ -76,7 +76,8 @@ class Parameters:
         self.dtype = np.float32 if self._suits_float32(ops) else np.float64
         self.tiny: Any = self.dtype(1e-17 if self.dtype == np.float32 else 1e-290)
         self._prior = self._read_prior()
-        self.weights, self.statistics = self._prior.copy(), np.zeros(self._end, self.dtype)
+        self.weights = self._prior.copy()
+        self.statistics: Reals = np.zeros(self._end, self.dtype)
         tables = [
             (self.starts[block], *layout.weights(block).shape, block in self._turned)
             for block in self._weighted

@@ -54,7 +54,7 @@ class Inputs:
                     [self.rng.choice(some) if len(some) else row for some, row in zip(own, rows, strict=True)]
                 )
             self._seeds[key] = rows
-        return self.values[self._seeds[key], column]
+        return np.asarray(self.values[self._seeds[key], column])
 
     def leaf(self, column: int, width: int) -> Node:
         """A block of ``width`` distributions of one column."""

@@ -71,8 +71,8 @@ class Layers:
             )
         # An outer product of many parts would have too many units, so they are merged two at a time.
         while len(parts) > 2:
-            parts = [*parts[2:], self._dense(Outer(*parts[:2]))]
-        return Outer(*parts) if len(parts) == 2 else parts[0]
+            parts = [*parts[2:], self._dense(Outer(parts[0], parts[1]))]
+        return Outer(parts[0], parts[1]) if len(parts) == 2 else parts[0]
 
     def _dense(self, child: Node) -> Node:
         units = np.arange(self.units)

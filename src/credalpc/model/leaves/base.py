@@ -191,8 +191,11 @@ class Leaf(Node):
         """The `statistics` that each unit expects of one row of its own."""
         return np.ones((self.width, 1))
 
-    def refitted(self, moments: Floats, counts: Floats, scales: Scales) -> "Leaf":
-        """The most likely leaf, given each unit's mean statistics after the first, and its rows."""
+    def refitted(self, moments: Floats, counts: Floats, share: Floats, scales: Scales) -> "Leaf":
+        """The most likely leaf, given each unit's mean statistics after the first, and its rows.
+
+        This leaf is the one before training, and ``share`` is how much of a say it has in each unit.
+        """
         return self
 
 

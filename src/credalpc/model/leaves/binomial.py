@@ -26,7 +26,7 @@ class _Fitting(Exponential):
 
     @staticmethod
     def features(cells: Floats, scales: Scales) -> list[Floats]:
-        trials = (scales.categories - 1).astype(np.int64)
+        trials = scales.categories - 1
         factorials = np.append(0.0, np.log(np.arange(1, trials.max() + 1)).cumsum())
         won = np.nan_to_num(cells).astype(np.int64)
         return [cells, trials - cells, factorials[trials] - factorials[won] - factorials[trials - won]]
@@ -38,8 +38,9 @@ class _Fitting(Exponential):
     def moments(self, table: Floats) -> list[Floats]:
         return [share * (self.scales.categories - 1) for share in (table[:, 0], 1 - table[:, 0])]
 
-    def fitted(self, moments: Floats) -> Floats:
-        return np.asarray(moments[:, :1] / np.maximum(moments[:, :1] + moments[:, 1:2], 1e-300))
+    def fitted(self, moments: Floats, share: Floats) -> Floats:
+        observed = moments[:, 0] / np.maximum(moments[:, 0] + moments[:, 1], 1e-300)
+        return np.asarray(np.minimum((1 - share) * observed + share * self.initial[:, 0], 1.0)[:, np.newaxis])
 
 
 class Binomial(Leaf):

@@ -2,7 +2,7 @@
 
 from typing import ClassVar, NamedTuple
 
-from credalpc.arrays import Floats
+from credalpc.arrays import Floats, Ints
 
 #: Variances come from raw moments in standard units, which resolve this share of a squared mean.
 RESOLUTION = 1e-11
@@ -15,7 +15,7 @@ class Scales(NamedTuple):
     centre: Floats
     scale: Floats
     floor: Floats
-    categories: Floats
+    categories: Ints
 
 
 class Exponential:
@@ -49,6 +49,9 @@ class Exponential:
         """The mean of each feature after the first, for as many as `fitted` reads."""
         raise NotImplementedError
 
-    def fitted(self, moments: Floats) -> Floats:
-        """The most likely parameters, given the mean of each feature after the first in each row."""
+    def fitted(self, moments: Floats, share: Floats) -> Floats:
+        """The most likely parameters, given each unit's row of means of the features after the first.
+
+        They are smoothed by a prior of this share, which must do little harm if ``initial`` was far off.
+        """
         raise NotImplementedError

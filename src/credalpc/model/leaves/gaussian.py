@@ -57,13 +57,13 @@ class _Fitting(Exponential):
         mean, variance = self._standard(table)
         return [mean, mean * mean + variance]
 
-    def fitted(self, moments: Floats) -> Floats:
-        mean, scales = moments[:, 0], self.scales
+    def fitted(self, moments: Floats, share: Floats) -> Floats:
+        mean, scales, initial = moments[:, 0], self.scales, self._standard(self.initial)[1]
+        variance = (1 - share) * (moments[:, 1] - mean * mean) + share * np.minimum(initial, 1.0)
         # A unit that starts below the floor may stay there, or a step could lose likelihood.
-        floor = np.maximum(
-            np.minimum(scales.floor, self._standard(self.initial)[1]), RESOLUTION * mean * mean
+        variance = np.maximum(
+            variance, np.maximum(np.minimum(scales.floor, initial), RESOLUTION * mean * mean)
         )
-        variance = np.maximum(moments[:, 1] - mean * mean, floor)
         return np.column_stack([scales.centre + scales.scale * mean, scales.scale * np.sqrt(variance)])
 
 

@@ -170,15 +170,22 @@ class MultivariateGaussian(Leaf):
         squares += weighted.transpose(0, 2, 1) @ filled
         return np.column_stack([flows.sum(axis=0), weighted.sum(axis=1), squares.reshape(self.width, -1)])
 
-    def refitted(self, moments: Floats, counts: Floats, scales: Scales) -> "MultivariateGaussian":
+    def refitted(
+        self, moments: Floats, counts: Floats, share: Floats, scales: Scales
+    ) -> "MultivariateGaussian":
         size = len(self.variables)
         mean = moments[:, :size]
         covariance = moments[:, size:].reshape(-1, size, size) - mean[:, :, np.newaxis] * mean[:, np.newaxis]
+        # The prior is the old covariance, cut down to the columns' own spread.
+        initial = self._in_units(scales)[1]
+        excess = np.sqrt(np.maximum(np.einsum("kii->ki", initial), 1.0))
+        prior = initial / excess[:, :, np.newaxis] / excess[:, np.newaxis]
+        covariance += share[:, np.newaxis, np.newaxis] * (prior - covariance)
         if len(self.covariance) < self.width:
             covariance = np.average(covariance, axis=0, weights=counts + 1e-300)[np.newaxis]
         # No direction gets narrower than the floors allow, unless the leaf started so.
         floors = np.sqrt(np.outer(scales.floor, scales.floor))
-        least = min(1.0, np.linalg.eigvalsh(self._in_units(scales)[1] / floors).min())
+        least = min(1.0, np.linalg.eigvalsh(initial / floors).min())
         values, vectors = np.linalg.eigh(covariance / floors)
         values = np.maximum(values, np.maximum(least, RESOLUTION * values[:, -1:]))
         covariance = (vectors * values[:, np.newaxis]) @ vectors.transpose(0, 2, 1) * floors

@@ -55,8 +55,9 @@ class _Fitting(Exponential):
     def moments(self, table: Floats) -> list[Floats]:
         return [table[:, 0]]
 
-    def fitted(self, moments: Floats) -> Floats:
-        return np.maximum(moments[:, :1], 1e-300)
+    def fitted(self, moments: Floats, share: Floats) -> Floats:
+        rates = (1 - share) * moments[:, 0] + share * np.minimum(self.initial[:, 0], moments[:, 0] + 1)
+        return np.asarray(np.maximum(rates, 1e-300)[:, np.newaxis])
 
 
 class Poisson(Leaf):
