@@ -188,3 +188,10 @@ def test_refusals_name_the_cause():
         circuit.to_torch("x")
     with pytest.raises(cp.IntractableError, match="MultivariateGaussian"):
         cp.Circuit(cp.MultivariateGaussian(["u", "v"], [0, 0], np.eye(2))).to_torch()
+
+
+def test_gradients_reach_the_cells(device):
+    module = cp.Circuit(cp.Product([cp.Gaussian("x", 1, 2), cp.Poisson("n", 2)])).to_torch(device=device)
+    rows = module.encode([[3.0, 1.0], [np.nan, np.nan]]).requires_grad_()
+    module(rows).sum().backward()
+    np.testing.assert_allclose(rows.grad[:, 0].cpu(), [-0.5, 0], atol=1e-6)

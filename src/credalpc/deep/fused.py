@@ -11,8 +11,8 @@ from torch.autograd.function import once_differentiable
 
 from credalpc.deep import kernels
 from credalpc.deep.operations import Dense, Lookup, Step
-from credalpc.tiles.matrices import LANES
 from credalpc.engine.threads import parallel_map
+from credalpc.tiles.matrices import LANES
 
 # A step with fewer numbers than this gains too little to be worth compiling for.
 _LEAST_NUMBERS = 1 << 16

@@ -5,6 +5,7 @@ They take single precision and a multiple of `LANES` rows, and work on the block
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -24,11 +25,12 @@ _LOWEST = np.finfo(single).min
 _LN2_HIGH, _LN2_LOW = single(0.693359375), single(math.log(2) - 0.693359375)
 _ROOT_HALF_BITS = single(math.sqrt(0.5)).view(np.int32)
 # Not literals, each of which would compile its callee anew.
-_ZERO, _ONE = np.int64(0), np.int64(1)
+_ZERO: Any = np.int64(0)
+_ONE: Any = np.int64(1)
 
 # Neither flag lets the compiler assume that NaN or infinity is absent.
-_fused: Any = numba.njit(error_model="numpy", fastmath={"contract"})
-_reordered: Any = numba.njit(error_model="numpy", fastmath={"reassoc"})
+_fused: Callable[[Any], Any] = numba.njit(error_model="numpy", fastmath={"contract"})
+_reordered: Callable[[Any], Any] = numba.njit(error_model="numpy", fastmath={"reassoc"})
 
 
 @_fused

@@ -89,18 +89,18 @@ class Layer(nn.Module):
         if operation == "product":
             return terms
         if operation == "outer":
-            left, right = terms.split(list(self.shape.operands), 1)
+            left, right = terms.split_with_sizes(self.shape.operands, 1)
             return (left[:, :, None] + right[:, None]).flatten(1, 2)
-        each = terms.unflatten(1, (-1, width if operation == "mix" else 1))
+        each = torch.unflatten(terms, 1, (-1, width if operation == "mix" else 1))
         return LogSum.run(each + raw.log_softmax(2).mT[..., None])
 
     def _sides(self, terms: Tensor) -> Tensor:
-        return terms.unflatten(1, (-1, 2, self.shape.grain))
+        return torch.unflatten(terms, 1, (-1, 2, self.shape.grain))
 
     def extreme(self, raw: Tensor, terms: Tensor, epsilon: Tensor, upper: bool) -> Tensor:
         """``(1 - epsilon) * the precise sum + epsilon * its least or greatest term``."""
         end = torch.amax if upper else torch.amin
-        each = terms.unflatten(1, (-1, self.shape.width if self.shape.operation == "mix" else 1))
+        each = torch.unflatten(terms, 1, (-1, self.shape.width if self.shape.operation == "mix" else 1))
         if self.shape.operation == "tucker":
             each = end(self._sides(terms), 3).sum(2, keepdim=True)
         return torch.logaddexp(self(raw, terms) + torch.log1p(-epsilon), end(each, 1) + epsilon.log())
@@ -170,5 +170,5 @@ class Layers(nn.Module):
                 logs = step(raw, inputs)
             if probes is not None:
                 logs = logs + (probes[index] if layer.family is None else probes[index] * (inputs == inputs))
-            values[index] = logs.unflatten(2, (variants, -1))
+            values[index] = torch.unflatten(logs, 2, (variants, -1))
         return values[self.order[-1]][0, 0]

@@ -80,7 +80,7 @@ class Family(nn.Module):
 class _Categorical(Family):
     def __init__(self, layout: Layout, blocks: list[int], scales: Scales) -> None:
         super().__init__(layout, blocks, scales)
-        self.count = layout.weights(blocks[0]).shape[1]
+        self.count: int = layout.weights(blocks[0]).shape[1]
 
     def table(self, raw: Tensor) -> Tensor:
         return raw.softmax(2)
@@ -96,7 +96,7 @@ class _Categorical(Family):
         if len(raw) == len(cells):
             return lookup(raw, codes)
         # One table serves every block.
-        return lookup(raw, codes.reshape(1, 1, -1))[0].unflatten(1, (len(cells), -1)).transpose(0, 1)
+        return lookup(raw, codes.reshape(1, 1, -1)).view(raw.shape[1], len(cells), -1).transpose(0, 1)
 
 
 class _Indicator(_Categorical):
@@ -194,7 +194,7 @@ class _Gaussian(Family):
             self.register_buffer(name, torch.tensor(values[self.variables.tolist()]).view(-1, 1, 1))
 
     def raw(self, table: Tensor) -> Tensor:
-        mean, std = table.split(1, 2)
+        mean, std = table.chunk(2, 2)
         excess = (std / self.scale).square() - self.floor
         return torch.cat([(mean - self.centre) / self.scale, 0.5 * excess.log()], 2)
 

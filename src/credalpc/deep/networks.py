@@ -104,12 +104,13 @@ class IntegralModule(Differentiable):
 
     def source(self) -> Source:
         outputs: dict[int, Tensor] = {}
+        fixed: dict[str, Tensor] = dict(self.fixed.items())
 
         def raw(index: int) -> Tensor | None:
             layer = self.layers.each[index]
             label = layer.shape.label
             if not isinstance(label, int):
-                return self.fixed.get(str(index))
+                return fixed.get(str(index))
             if index not in outputs:
                 outputs.update(zip(self._folds[label], self._outputs(label), strict=True))
             return self._raw(layer.blocks[0], outputs.pop(index))
@@ -124,7 +125,7 @@ class IntegralModule(Differentiable):
             return [outputs] * len(folds)
         if isinstance(order := functions.order, Tensor):
             outputs = outputs.index_select(0, order)
-        return list(outputs.split([len(self.layers.each[index].blocks) for index in folds]))
+        return list(outputs.split_with_sizes([len(self.layers.each[index].blocks) for index in folds]))
 
     def _raw(self, block: int, outputs: Tensor) -> Tensor:
         """The parameters of blocks like this one. A weight is the rule's weight times the integrand."""

@@ -95,7 +95,7 @@ class Tucker(Step):
     def backward(ctx: Any, flow: Tensor) -> tuple[Tensor, Tensor]:
         weights, values, totals = ctx.saved_tensors
         ratios, products, units = flow / totals, _outer(values), values.shape[3]
-        flows = torch.bmm(weights.mT, ratios).mul_(products).unflatten(1, (-1, units, units))
+        flows = torch.unflatten(torch.bmm(weights.mT, ratios).mul_(products), 1, (-1, units, units))
         return torch.bmm(ratios, products.mT), torch.stack([flows.sum(3), flows.sum(2)], 2)
 
 

@@ -20,7 +20,7 @@ class Stepper:
     """
 
     def __init__(self, module: nn.Module, loss: Callable[[Tensor], Tensor]) -> None:
-        self.parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
+        self.parameters: list[Tensor] = [own for own in module.parameters() if own.requires_grad]
         self.means = [torch.zeros_like(parameter) for parameter in self.parameters]
         self.squares = [torch.zeros_like(parameter) for parameter in self.parameters]
         self._device = self.parameters[0].device
@@ -35,11 +35,13 @@ class Stepper:
 
     def _update(self, index: int, parameter: Tensor) -> None:
         assert parameter.grad is not None
-        state = [self.means[index]], [self.squares[index]], [], [self._counts[index]]
         adam(
             [parameter],
             [parameter.grad],
-            *state,
+            [self.means[index]],
+            [self.squares[index]],
+            [],
+            [self._counts[index]],
             fused=True,
             amsgrad=False,
             beta1=0.9,

@@ -85,7 +85,7 @@ class Run:
         self, module: Differentiable, values: Floats, settings: Settings, seed: int, checkpoint: Any = None
     ) -> None:
         self.module, self.settings, self.state = module, settings, _State(seed)
-        self.rows = torch.from_numpy(np.require(values, np.float64, "CW")).to(module.device)
+        self.rows = torch.from_numpy(np.require(values, np.float64, ["C", "W"])).to(module.device)
         # Adam's own epsilon would swamp the gradients of a loss that is a mean over many variables.
         scale = 1.0 if settings.discriminative else values.shape[1]
         self.stepper = Stepper(
@@ -129,7 +129,7 @@ class Run:
 
     def _batches(self, indices: Ints) -> Iterator[Tensor]:
         chosen = torch.from_numpy(indices).to(self.rows.device)
-        return (self.rows.index_select(0, part) for part in chosen.split(self.settings.batch_size))
+        return (self.rows.index_select(0, part) for part in torch.split(chosen, self.settings.batch_size))
 
     def _epoch(self, training: Ints, steps: int, progress: Callable[[str, int, int], None]) -> None:
         settings, target = self.settings, self.module.target
