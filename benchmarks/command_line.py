@@ -1,6 +1,6 @@
 """Start-up time of the command line, and streaming `credalpc predict` against reading plus scoring.
 
-python benchmarks/command_line.py DATA_FOLDER [--rows 10000000] [--table electricity] [--structure cd-tree]
+python benchmarks/command_line.py DATA_FOLDER [--rows 10000000] [--table electricity] [--structure naive-bayes]
 """
 
 import argparse
@@ -92,7 +92,7 @@ def main():
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--table", default="electricity")
     # A quick model is the harder test: under a large forest, scoring hides reading and writing.
-    parser.add_argument("--structure", default="cd-tree")
+    parser.add_argument("--structure", default="naive-bayes")
     options = parser.parse_args()
     source = options.data / "tables" / f"{options.table}.csv"
     with tempfile.TemporaryDirectory() as folder:
