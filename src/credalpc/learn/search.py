@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -59,8 +59,15 @@ class _Trial(NamedTuple):
     losses: Floats
 
 
+_Option = TypeVar("_Option", Choice, _Trial)
+
+
 def _mean_loss(option: Choice | _Trial) -> float:
     return float(option.losses.mean())
+
+
+def _kept(incumbent: _Option, challenger: _Option) -> _Option:
+    return challenger if beats(challenger.losses, incumbent.losses) else incumbent
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,8 +110,7 @@ class _Search:
             )
             for share, own in zip((0.5, 1.0, 0.0), (trees, *kinds), strict=True)
         )
-        challenger = min(alone, key=_mean_loss)
-        return challenger if beats(challenger.losses, both.losses) else both
+        return _kept(both, min(alone, key=_mean_loss))
 
     def trees(self) -> _Trial:
         """Grow ever smaller trees for as long as that helps."""
@@ -136,29 +142,31 @@ class _Search:
 
         return parallel_map(evaluate, _BANDWIDTHS, self.held.data.threads)
 
+    def _with_exponent(self, trial: _Trial, exponent: float, kernels: list[list[_Answers]]) -> Choice:
+        """The forest alone, or with its best kernels but as yet no circuits."""
+        forest = Forest(**{**trial.forest.get_params(), "exponent": exponent})
+        circuits, mixed = self._forests(trial.trees, exponent), []
+        answers = [self._answers(circuits, masked) for masked in (False, True)]
+        for (bandwidth, near), weight in product(zip(_BANDWIDTHS, kernels, strict=True), _KERNEL_WEIGHTS):
+            posteriors = (_mixed(*both, weight) for both in zip(answers, near, strict=True))
+            mixed.append(self._choice(KernelForest(forest, bandwidth, weight), [], posteriors))
+        alone = self._choice(forest, circuits, (posterior for posterior, _ in answers))
+        return _kept(alone, min(mixed, key=_mean_loss))
+
     def forest(self, trial: _Trial) -> Choice:
         """Choose the exponent, and the kernels if any, together: both supply the features' dependence."""
         pairs = list(zip(self.parts, trial.trees, strict=True))
         neighbours = [Neighbours.of(part, total_gains(own), self.rng) for part, own in pairs]
-        kernels, alone, mixed = self._kernels(neighbours), [], []
-        for exponent in _EXPONENTS:
-            forest = Forest(**{**trial.forest.get_params(), "exponent": exponent})
-            circuits = self._forests(trial.trees, exponent)
-            answers = [self._answers(circuits, masked) for masked in (False, True)]
-            alone.append(self._choice(forest, circuits, (posterior for posterior, _ in answers)))
-            for (bandwidth, near), weight in product(zip(_BANDWIDTHS, kernels, strict=True), _KERNEL_WEIGHTS):
-                posteriors = (_mixed(*both, weight) for both in zip(answers, near, strict=True))
-                mixed.append(self._choice(KernelForest(forest, bandwidth, weight), [], posteriors))
-        best, challenger = min(alone, key=_mean_loss), min(mixed, key=_mean_loss)
-        if not beats(challenger.losses, best.losses):
+        kernels = self._kernels(neighbours)
+        best = reduce(_kept, (self._with_exponent(trial, exponent, kernels) for exponent in _EXPONENTS))
+        if not isinstance(chosen := best.structure, KernelForest):
             return best
-        chosen = challenger.structure
-        assert isinstance(chosen, KernelForest) and chosen.forest and chosen.forest.exponent is not None
+        assert chosen.forest and chosen.forest.exponent is not None
         roots = [
             chosen.joined(part, assemble(self.table, own, chosen.forest.exponent), near)
             for (part, own), near in zip(pairs, neighbours, strict=True)
         ]
-        return challenger._replace(circuits=self._circuits(roots))
+        return best._replace(circuits=self._circuits(roots))
 
     def gaussian(self, rival: Choice) -> Choice:
         """One Gaussian for each class if that is clearly better than the rival, and otherwise the rival."""
@@ -179,8 +187,7 @@ class _Search:
             options.append(Choice(structure, circuits, plain, plain))
         best = min(options, key=_mean_loss)
         masked = self.held.losses(self._answers(best.circuits, masked=True)[0])
-        best = best._replace(losses=best.plain + _MASKED_WEIGHT * masked)
-        return best if beats(best.losses, rival.losses) else rival
+        return _kept(rival, best._replace(losses=best.plain + _MASKED_WEIGHT * masked))
 
 
 def _mixed(forest: _Answers, kernels: _Answers, weight: float) -> Floats:
