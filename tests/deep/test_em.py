@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import credalpc as cp
-from credalpc.data.rows import Rows
+from credalpc.data.rows import Rows, encode
 from credalpc.learn.base import TrainingSet
 from credalpc.learn.marginals import Marginals
 from credalpc.queries.likelihood import log_likelihood
@@ -190,6 +190,17 @@ def test_float32_passes_agree_with_the_engine_and_add_over_rows(large):
         half.accumulate(X, own)
     total = sum(half.parameters.statistics for half in halves)
     np.testing.assert_allclose(total, passes.parameters.statistics, rtol=1e-4, atol=1e-9)
+
+
+@pytest.mark.parametrize("layer", ["cp", "cp-t", "tucker"])
+@pytest.mark.parametrize(("categories", "features"), [(2, "all"), (200, "all"), (200, "auto")])
+def test_no_row_underflows_among_sharp_units(layer, categories, features):
+    X = np.random.default_rng(0).integers(categories, size=(50, 600)).astype(float)
+    circuit = cp.EM(5).fit(untrained(cp.RatSPN(2, 1, 20, layer=layer), X, categorical_features=features), X)
+    X = encode(X, circuit.layout.variables).matrix()
+    spliced = np.where(np.arange(600) % 2, X, X[::-1])
+    logs = passes_of(circuit, X).log_likelihood(spliced, np.arange(len(X)))
+    np.testing.assert_allclose(logs, log_likelihood(circuit.layout, Rows.of(spliced)), rtol=1e-5)
 
 
 def test_likelihood_of_a_large_circuit_in_float32():

@@ -19,8 +19,11 @@ from credalpc.model.leaves.categorical import Categorical
 from credalpc.tiles.kernels import DENSE, LOGS, LOOKUP, MIX, OUTER, PRODUCT, STACK
 
 _PARTS = 8
-#: Categorical leaves of up to this many categories join a matrix product, if a product has this many of them.
-_MOST_CODED, _FEWEST_CODED = 32, 3
+#: Up to this many categorical leaves of a product are looked up. More are added as logarithms, by a matrix
+#: product with their cells coded one-hot, if they have few enough categories for that.
+MOST_LOOKED_UP, _MOST_CODED = 3, 256
+#: A segment's features should stay in cache.
+_MOST_FEATURES = 1024
 
 
 class Segment(NamedTuple):
@@ -58,17 +61,34 @@ def _logs(layout: Layout, blocks: list[int]) -> Operation:
             groups[family, family.exponential.size].append(block)  # type: ignore[index]
         else:
             given.append(block)
-    segments = [Segment(family, size, members) for (family, size), members in groups.items()]
+    segments = []
+    for (family, size), members in groups.items():
+        step = _MOST_FEATURES // size
+        segments += [
+            Segment(family, size, members[start : start + step]) for start in range(0, len(members), step)
+        ]
     return Operation(LOGS, layout.width_list[blocks[0]], segments=segments, given=given)
 
 
-def _folded(layout: Layout, block: int, parents: list[int]) -> list[int]:
+def _folded(layout: Layout, factors: list[int], parents: list[int]) -> list[int]:
     """The leaves of a product that are multiplied as logarithms, where no unit can underflow too early."""
-    own = [child for child in layout.children[block] if layout.kind_list[child] >= kinds.LEAF]
+    own = [child for child in factors if layout.kind_list[child] >= kinds.LEAF]
     coded = [child for child in own if parents[child] == 1 and _is_coded(layout, child)]
     others = [child for child in own if not issubclass(layout.family(child), Categorical)]
     others = [child for child in others if parents[child] == 1]
-    return others + coded if others or len(coded) >= _FEWEST_CODED else []
+    return others + coded if others or len(coded) > MOST_LOOKED_UP else []
+
+
+def _merged(layout: Layout, parents: list[int]) -> dict[int, list[int]]:
+    """Each inner block's children, with a product that only one product uses merged into that one."""
+    merged: dict[int, list[int]] = {}
+    for block, kind in enumerate(layout.kind_list):
+        if kind < kinds.LEAF:
+            merged[block] = []
+            for child in layout.children[block]:
+                nested = kind == layout.kind_list[child] == kinds.PRODUCT and parents[child] == 1
+                merged[block] += merged.pop(child) if nested else [child]
+    return merged
 
 
 def operations(layout: Layout) -> list[Operation]:
@@ -89,17 +109,11 @@ def operations(layout: Layout) -> list[Operation]:
             place[block] = add(lookup if looked_up else _logs(layout, [block]))
         return place[block]
 
-    for block, kind in enumerate(layout.kind_list):
-        if kind >= kinds.LEAF:
-            continue
-        width, folded = (
-            layout.width_list[block],
-            _folded(layout, block, parents) if kind == kinds.PRODUCT else [],
-        )
+    for block, below in _merged(layout, parents).items():
+        kind, width = layout.kind_list[block], layout.width_list[block]
+        folded = _folded(layout, below, parents) if kind == kinds.PRODUCT else []
         children = [add(_logs(layout, folded))] if folded else []
-        children += map(
-            placed, sorted(set(layout.children[block]) - set(folded)) if folded else layout.children[block]
-        )
+        children += map(placed, sorted(set(below) - set(folded)) if folded else below)
         terms = sum(ops[child].width for child in children)
         if kind in (kinds.PRODUCT, kinds.OUTER):
             product = Operation(PRODUCT if kind == kinds.PRODUCT else OUTER, width, children)

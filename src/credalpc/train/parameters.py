@@ -1,6 +1,6 @@
 """A circuit's parameters and their statistics, in the order in which the passes of EM read them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +11,9 @@ from credalpc.learn.marginals import Marginals
 from credalpc.model.layout import Layout, spans
 from credalpc.model.leaves.base import Leaf
 from credalpc.model.leaves.categorical import Categorical
-from credalpc.tiles.kernels import LOOKUP, NEVER, reweigh
+from credalpc.tiles.kernels import DENSE, LOOKUP, NEVER, PRODUCT, reweigh
 from credalpc.tiles.matrices import Reals
-from credalpc.tiles.schedule import Operation, Segment
+from credalpc.tiles.schedule import MOST_LOOKED_UP, Operation, Segment
 from credalpc.train.leaves import ExponentialUnits, GivenLeaf
 
 #: From this many parameters on, float32 is worth its rounding.
@@ -105,6 +105,11 @@ class Parameters:
         """Whether the circuit is large, and all its values stay within a few powers of ten of their block's."""
         if self._end < _MANY or self.exponentials or self.given or not self._smoothing:
             return False
+        for op in ops:
+            # Factors of unbounded range, or many leaves, could each flush the units that the others keep.
+            kinds = Counter(ops[child].kind for child in op.children if op.kind == PRODUCT)
+            if kinds.total() - kinds[DENSE] - kinds[LOOKUP] > 1 or kinds[LOOKUP] > MOST_LOOKED_UP:
+                return False
         sums = (op.block for op in ops if op.block >= 0 and op.kind != LOOKUP)
         return all(self.layout.own_parameters(block).min() >= _LEAST_WEIGHT for block in sums)
 
