@@ -38,6 +38,15 @@ def circuit(share=0.7, **changes):
     return cp.Circuit(cp.Sum([cp.Product([leaf(share, **changes), labels])], [0.4, 0.6]), [*VARIABLES, "y"])
 
 
+def test_the_most_probable_state_is_approximate_unless_only_the_class_is_open():
+    pc, given = circuit(), {"a": 1.2, "b": "q", "c": 0.0}
+    found = pc.most_probable(given)
+    assert found.exact and found.values["y"] == pc.predict_proba(given, "y").argmax()
+    values, log, exact = pc.most_probable({"b": "r"})
+    assert not exact and log == pytest.approx(pc.log_likelihood(values)[0])
+    assert log >= np.median(pc.log_likelihood(pc.sample(200, {"b": "r"}, 0)))
+
+
 def factor(column, value, centre):
     """One feature's density under one kernel."""
     masses, places = BINS.masses[BINS.span(column)], np.array(POSITIONS[column])

@@ -172,9 +172,26 @@ def test_a_counterexample_moves_the_means():
     assert_allclose(found.circuit.predict_proba(row, "y"), 0.5, atol=1e-3)
 
 
+@pytest.mark.parametrize("rho", [-0.9999, -0.5, 0, 0.7, 0.9999])
+def test_intervals_on_two_variables(rho):
+    pc = cp.Circuit(cp.MultivariateGaussian(["a", "b"], [1, -2], [[4, 6 * rho], [6 * rho, 9]]))
+    quadrant = pc.probability({"a": cp.Between(1, None), "b": cp.Between(-2, None)})
+    assert_allclose(quadrant, 0.25 + np.arcsin(rho) / (2 * np.pi), rtol=1e-9)
+    rows, widths = (
+        [[0.5, -2 - 0.75 * rho], [41, -2 + 60 * rho], [np.nan, 0]],
+        dict.fromkeys("ab", cp.Window(1e-5)),
+    )
+    assert_allclose(
+        pc.log_likelihood(rows, widths), pc.log_likelihood(rows) + np.log([1e-10, 1e-10, 1e-5]), atol=1e-6
+    )
+    assert pc.probability({"a": 1.0, "b": cp.Between(0, 1)}) == 0
+
+
 def test_what_is_intractable_is_refused_by_name():
+    with pytest.raises(cp.IntractableError, match=r"MultivariateGaussian.*not on 'a', 'b', 'c'"):
+        single().probability(dict.fromkeys("abc", cp.Between(0, 1)))
     with pytest.raises(cp.IntractableError, match=r"MultivariateGaussian.*not on 'a', 'b'"):
-        single().probability({"a": cp.Between(0, 1), "b": cp.Between(0, 1)})
+        single().sample(1, dict.fromkeys("ab", cp.Between(0, 1)))
     with pytest.raises(cp.IntractableError, match=r"leaves=True, MultivariateGaussian"):
         single().credal(cp.Contamination(0.1), leaves=True).expectation(
             {"a": cp.Moment(1), "b": cp.Moment(1)}

@@ -55,7 +55,9 @@ class KernelForest(Structure):
         if not isinstance(forest, Forest):
             raise ValueError(f"KernelForest needs a Forest, not {forest!r}")
         if data.target is None:
-            raise ValueError("KernelForest needs a class column; for a density use Forest")
+            raise ValueError(
+                "KernelForest needs a class column; for a density, or within PerClass, use Forest"
+            )
         check_range("bandwidth", self.bandwidth, 1e-6, 1e6)
         check_range("weight", self.weight, 0, 1, above=True)
         if len(data.variables) == 1:

@@ -142,7 +142,8 @@ class Term:
         if self.centre is None:
             return 0.0
         total = self.spread**2 + variance
-        log = -0.5 * ((self.centre - x) ** 2 / total + np.log(2 * math.pi * total))
+        with np.errstate(over="ignore"):
+            log = -0.5 * ((self.centre - x) ** 2 / total + np.log(2 * math.pi * total))
         return np.where(np.isnan(self.centre), 0.0, log)
 
     def __mul__(self, other: "Term") -> "Term":

@@ -131,7 +131,7 @@ def _climb(layout: Layout, cells: Floats, states: Floats, logs: Floats, threads:
 def most_probable(layout: Layout, rows: Rows, threads: int = 1) -> tuple[Floats, Floats, Bools]:
     """Each row completed, its log-density, and whether no other completion can be more probable."""
     if "selective" not in layout.cache:
-        layout.cache["selective"] = is_selective(layout)
+        layout.cache["selective"] = all(f.exact_mode for f in layout.families) and is_selective(layout)
     count, selective = len(rows), layout.cache["selective"]
     states, logs = np.empty((count, len(layout.variables))), np.empty(count)
     exact = np.full(count, selective)
@@ -140,6 +140,8 @@ def most_probable(layout: Layout, rows: Rows, threads: int = 1) -> tuple[Floats,
         states[part] = _modes(layout, _reached(layout, block, NO_QUERY, threads, None, largest=True), cells)
         logs[part] = log_likelihood(layout, Rows.of(states[part]), threads)
         if not selective:
-            exact[part] = ~np.isnan(cells).any(axis=1)
+            # With one category open, the search tries every completion.
+            tried = np.array([0 < len(variable.categories) <= _MOST_TRIED for variable in layout.variables])
+            exact[part] = np.isnan(cells) @ np.where(tried, 1, 2) <= 1
             _climb(layout, cells, states[part], logs[part], threads)
     return states, logs, exact

@@ -77,6 +77,8 @@ class Leaf(Node):
     kernel: ClassVar[Kernel | None] = None
     # For EM, which otherwise uses `statistics`, `moments` and `refitted`.
     exponential: ClassVar[type[Exponential] | None] = None
+    # Whether `mode` finds the true maximum.
+    exact_mode: ClassVar[bool] = True
     structure: NDArray[np.int32] = np.empty(0, dtype=np.int32)
 
     def __init__(

@@ -79,6 +79,7 @@ class KernelDensity(Leaf):
     """
 
     imprecise_with = "never"
+    exact_mode = False
 
     def __init__(
         self,
@@ -246,6 +247,21 @@ class KernelDensity(Leaf):
             drawn = bins.draw(column, codes[:, column].clip(0).astype(np.int64), terms.get(column), rng)
             result[:, column] = np.where(np.isnan(rows[:, column]), drawn, rows[:, column])
         return result
+
+    def mode(self, units: Ints, rows: Floats) -> tuple[Floats, Floats]:
+        """Completes each row from the kernel that fits its observed cells best."""
+        bins, own = self._parts[0], self._kernels
+        owners, codes = np.repeat(np.arange(self.width), np.diff(own.starts)), bins.locate(rows)[0]
+        highest = [bins.log_densities[bins.span(column)].argmax() for column in range(len(self.variables))]
+        best = np.tile(highest, (len(rows), 1))
+        for piece in self._pieces(len(rows)):
+            scores = np.where(
+                owners == units[piece, np.newaxis], self._scores(codes[piece], True)[1], -math.inf
+            )
+            centres = own.centres[:, scores.argmax(axis=1)].T
+            best[piece, own.columns] = np.where(centres < 0, best[piece, own.columns], centres)
+        result = np.where(np.isnan(rows), bins.peaks[bins.offsets[:-1] + best], rows)
+        return result, self.expectation(result, {}, np.zeros(1)).log_scale[np.arange(len(rows)), units]
 
 
 def _rows_of(values: Floats, piece: slice) -> Floats:

@@ -22,6 +22,7 @@ from credalpc.model.leaves.conditioning import LOG_TAU, Reading, is_power, produ
 from credalpc.model.leaves.fitting import RESOLUTION, Scales
 from credalpc.model.leaves.mahalanobis import FARTHEST, LEAST_PIVOT
 from credalpc.model.leaves.normal import normal_expectation, normal_sample
+from credalpc.model.leaves.rectangles import log_rectangle
 from credalpc.model.nodes import numbers
 
 # The most matrix entries that array code works on at once, and the most moments behind one product of powers.
@@ -49,6 +50,8 @@ class _Given(NamedTuple):
         if not self.terms:
             return np.ones(log_density.shape), log_density
         mean = self.mean + self.std * (shift + reading.mean(values))
+        if sum(not is_power(term) for term in self.terms.values()) == 2:
+            return np.ones(log_density.shape), log_rectangle(mean, self.covariance, self.terms) + log_density
         value, log_scale = product_expectation(mean, self.covariance, self.terms)
         return value, log_scale + log_density
 
@@ -229,12 +232,14 @@ class MultivariateGaussian(Leaf):
     def _names(self, terms: Terms) -> str:
         return ", ".join(repr(self.variables[column].name) for column in terms)
 
-    def _given(self, units: Ints, rows: Floats, terms: Terms) -> Iterator[_Given]:
+    def _given(self, units: Ints, rows: Floats, terms: Terms, sampling: bool = False) -> Iterator[_Given]:
         """The rows in pieces of bounded size. ``units`` is ``(rows, 1)``, or ``(1, width)`` for all."""
-        if len(limited := {column: term for column, term in terms.items() if not is_power(term)}) > 1:
+        limited = {column: term for column, term in terms.items() if not is_power(term)}
+        rectangle = len(limited) == 2 and all(term.is_event for term in terms.values()) and not sampling
+        if len(limited) > 1 and not rectangle:
             raise IntractableError(
-                f"{self!r} can take an interval or a function on one of its variables at a time, not on "
-                f"{self._names(limited)}; GaussianError and Moment work on any number"
+                f"{self!r} can take intervals on two of its variables, or one beside moments or in a sample, but "
+                f"not on {self._names(limited)}. Use GaussianError, or a structure such as Forest() or LearnSPN()"
             )
         if math.prod(term.power + 1 for term in terms.values()) > _MOST_MOMENTS:
             raise IntractableError(f"{self!r} cannot take so many powers at once: {self._names(terms)}")
@@ -302,7 +307,7 @@ class MultivariateGaussian(Leaf):
 
     def sample(self, units: Ints, rows: Floats, terms: Terms, rng: np.random.Generator) -> Floats:
         result, factors = np.empty(rows.shape), self._standard[2]
-        for given in self._given(units[:, np.newaxis], rows, terms):
+        for given in self._given(units[:, np.newaxis], rows, terms, sampling=True):
             # A draw from the prior, corrected by how far its own readings fall from the real ones.
             reading, (first, second) = given.reading, rng.standard_normal((2, *given.values.shape))
             drawn = times(factors[units[given.part, np.newaxis] % len(factors)], first)
