@@ -14,6 +14,11 @@ from tables import THESIS, load, split
 import credalpc as cp
 
 RULES = ("trapezoid", "midpoint", "simpson", "gauss-legendre")
+CLASSIFIERS = {
+    "PIC(HCLT)": cp.PIC(cp.HCLT()),
+    "PIC(PerClass(RatSPN))": cp.PIC(cp.PerClass(cp.RatSPN())),
+    "PerClass(RatSPN)": cp.PerClass(cp.RatSPN()),
+}
 
 
 def rules(options):
@@ -37,15 +42,15 @@ def rules(options):
         print(f"{rule:15}", *(f"{error:9.1e}" for error in errors))
 
 
-def integral_classifier(**more):
-    training = cp.Adam(discriminative=0.9)
-    return cp.CredalClassifier(cp.PIC(cp.HCLT(16)), training, epsilon=0.0, novelty_threshold=None, **more)
+def classifier(structure):
+    training = cp.Adam(discriminative=0.9) if isinstance(structure, cp.PIC) else "auto"
+    return cp.CredalClassifier(structure, training, epsilon=0.0, novelty_threshold=None, random_state=0)
 
 
 def bounds(options):
     X, y = load(options.data, "diabetes")
     train, test = split(y, 0)
-    model = integral_classifier(random_state=0).fit(X.iloc[train], y[train])
+    model = classifier(cp.PIC(cp.HCLT(16))).fit(X.iloc[train], y[train])
     rows, found = X.iloc[test], {}
     for points in (8, 16, 32, 64, 128, 256, 512):
         circuit = model.integral_.materialize(points)
@@ -66,14 +71,12 @@ def bounds(options):
 
 def tables(options):
     print("One stratified 70/30 split. Risk is the area under the risk-coverage curve: lower is better.")
-    print(f"{'':28}{'accuracy':>9}{'risk by robustness':>20}{'by probability':>16}{'exact':>7}{'fit':>7}")
+    print(f"{'':32}{'accuracy':>9}{'risk by robustness':>20}{'by probability':>16}{'exact':>7}{'fit':>7}")
     for name in options.tables:
         X, y = load(options.data, name)
         train, test = split(y, 0)
-        peer = cp.CredalClassifier(
-            cp.PerClass(cp.RatSPN()), epsilon=0.0, novelty_threshold=None, random_state=0
-        )
-        for label, model in (("PIC(HCLT)", integral_classifier(random_state=0)), ("PerClass(RatSPN)", peer)):
+        for label, structure in CLASSIFIERS.items():
+            model = classifier(structure)
             start = time.process_time()
             model.fit(X.iloc[train], y[train])
             took, rows = time.process_time() - start, X.iloc[test]
@@ -84,7 +87,7 @@ def tables(options):
                 for s in (levels, model.predict_proba(rows).max(axis=1))
             ]
             figures = f"{right.mean():9.3f}{risks[0]:20.4f}{risks[1]:16.4f}{exact.mean():7.2f}{took:6.0f}s"
-            print(f"{name:10}{label:18}{figures}", flush=True)
+            print(f"{name:10}{label:22}{figures}", flush=True)
 
 
 def main():

@@ -115,11 +115,13 @@ def test_dropout_hides_cells_but_never_the_class(monkeypatch, device):
 
 def test_early_stopping_returns_the_best_epoch(device):
     # Every value is seen once, so each step can only hurt the held-out rows.
-    circuit, done = cp.Circuit(cp.Categorical("a", np.full(40, 1 / 40))), []
-    data = TrainingSet(np.arange(40.0)[:, None], circuit.layout.variables, progress=lambda *a: done.append(a))
-    trained = cp.Adam(50, 64, device=device, patience=3).train(circuit, data, np.random.default_rng(0))
+    circuit, done = cp.Circuit(cp.Categorical("a", np.full(100, 0.01))), []
+    data = TrainingSet(
+        np.arange(100.0)[:, None], circuit.layout.variables, progress=lambda *a: done.append(a)
+    )
+    trained = cp.Adam(50, 128, device=device, patience=3).train(circuit, data, np.random.default_rng(0))
     assert len(done) == 3 + 1
-    np.testing.assert_allclose(trained.layout.parameters, 1 / 40)
+    np.testing.assert_allclose(trained.layout.parameters, 0.01)
 
 
 def test_an_interrupted_run_resumes(tmp_path, device):

@@ -23,6 +23,8 @@ from credalpc.model.layout import Layout
 
 # The learning rate falls to this share of its start.
 _FINAL_RATE = 0.02
+# With fewer validation rows, stopping on them would be chance.
+_FEWEST_HELD = 10
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,8 @@ class Run:
 
     @property
     def _held(self) -> int:
-        return int(self.settings.validation * len(self.rows))
+        held = int(self.settings.validation * len(self.rows))
+        return held if held >= _FEWEST_HELD else 0
 
     def _split(self) -> tuple[Ints, Ints]:
         order = np.random.default_rng(self.state.seed).permutation(len(self.rows))

@@ -18,6 +18,8 @@ from credalpc.quadrature.skeleton import Network, Sharing, Skeleton
 from credalpc.train.adam import Adam
 
 _NETWORK_RATE = 0.005
+# At a linear layer's usual scale the tanh units start almost linear, and sharp integrands take long to form.
+_TRUNK_GAIN = 8.0
 
 
 class PIC(Structure):
@@ -138,7 +140,7 @@ def _regions_of(structure: object) -> RegionStructure:
 
 
 def _random(network: Network, deviation: float, rng: np.random.Generator) -> dict[str, Any]:
-    """Uniform weights as in a plain linear layer. The functions of a network start equal."""
+    """Uniform weights. The functions of a network start equal."""
     arrays, limit = {}, 1 / math.sqrt(network.width)
     one = network._replace(sharing="full").shapes
     for name, shape in network.shapes.items():
@@ -148,4 +150,5 @@ def _random(network: Network, deviation: float, rng: np.random.Generator) -> dic
             else rng.uniform(-limit, limit, one[name])
         )
         arrays[name] = np.tile(drawn, np.floor_divide(shape, drawn.shape)).astype(np.float32)
+    arrays["weights"] *= _TRUNK_GAIN
     return arrays

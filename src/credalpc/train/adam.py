@@ -45,7 +45,8 @@ class Adam(Trainer):
     dropout : float from 0 to below 1
         The chance that a cell is marginalised in a step. The class never is.
     validation : float from 0 to below 1
-        The share of the rows that is held out. The epoch with the least loss on them is the one returned.
+        The share of the rows that is held out, if that is ten or more. The epoch with the least loss on them
+        is the one returned.
     patience : int or None
         Stop after this many epochs without a new best.
     restart : int, optional
