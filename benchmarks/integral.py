@@ -51,7 +51,7 @@ def bounds(options):
     X, y = load(options.data, "diabetes")
     train, test = split(y, 0)
     model = classifier(cp.PIC(cp.HCLT(16))).fit(X.iloc[train], y[train])
-    rows, found = X.iloc[test], {}
+    rows, found = X.iloc[test].assign(**{model.target_: None}), {}
     for points in (8, 16, 32, 64, 128, 256, 512):
         circuit = model.integral_.materialize(points)
         credal = circuit.credal(cp.Contamination(0.01))

@@ -106,6 +106,8 @@ class PIC(Structure):
         return Quadrature.of(layout, integral.updated(module))
 
     def _skeleton(self, data: TrainingSet, rng: np.random.Generator) -> Skeleton:
+        if data.target is None and isinstance(self.structure, PerClass):
+            raise ValueError("PerClass needs a class column; for a density give PIC the structure inside it")
         # Lay the structure out with a number of units that tells latent variables from the classes.
         classes = 1 if data.target is None else len(data.variables[data.target].categories)
         marker = 3 if classes in (2, 4) else 2
