@@ -79,6 +79,32 @@ def test_answers_ignore_units_threads_and_whether_folds_are_kept(make):
         np.testing.assert_allclose(robustness, answers[0][1], rtol=3e-4)
 
 
+def disagreeing_signs(rng):
+    X = rng.normal(size=(600, 1)) + 0.2 * rng.normal(size=(600, 8))
+    return table(X, np.ptp((X > 0) * 1, axis=1))
+
+
+def mismatched_pair(rng):
+    first = rng.integers(5, size=600)
+    second = np.where(rng.random(600) < 0.1, (first + rng.integers(1, 5, 600)) % 5, first)
+    data = table(np.column_stack([first, second]).astype(float), (first != second) * 1)
+    return replace(
+        data, variables=(*(Variable(n, "category", tuple("ABCDE")) for n in "ab"), data.variables[-1])
+    )
+
+
+@pytest.mark.parametrize(("make", "cell"), [(disagreeing_signs, 1.5), (mismatched_pair, 0)])
+def test_few_cells_of_dependent_features_give_their_true_posterior(make, cell):
+    """Were the features taken as independent, most of their combinations would have class 1."""
+    data = make(np.random.default_rng(0))
+    rows = np.full((2, len(data.variables)), np.nan)
+    rows[1, 0] = cell
+    blind, given_one = queries(learn(data).circuit).posterior(Rows.of(rows))[:, 1]
+    labels = data.values[:, -1]
+    assert blind == pytest.approx(labels.mean(), abs=0.025)
+    assert given_one == pytest.approx(labels[abs(data.values[:, 0] - cell) < 0.4].mean(), abs=0.06)
+
+
 @pytest.mark.parametrize("structure", ["auto", cp.KernelForest(cp.Forest(20)), cp.NaiveBayes()], ids=repr)
 def test_folds_never_saw_their_rows(structure):
     rng = np.random.default_rng(0)

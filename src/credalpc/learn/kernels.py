@@ -76,8 +76,10 @@ class KernelForest(Structure):
         kernels = Product([labels, neighbours.leaf(self.bandwidth, inner)])
         if outer == 1:
             return Sum([kernels], table.prior(), count=len(table.labels))
-        weights = np.concatenate([np.full(trees.width, (1 - outer) / trees.width), outer * table.prior()])
-        return Sum([trees, kernels], weights, count=len(table.labels))
+        # Beside heavy kernels each tree would weigh so little that contamination hands the root to the worst.
+        forest = Sum([trees], count=len(table.labels)) if outer > 0.5 else trees
+        weights = np.concatenate([np.full(forest.width, (1 - outer) / forest.width), outer * table.prior()])
+        return Sum([forest, kernels], weights, count=len(table.labels))
 
 
 @dataclass(frozen=True, eq=False)

@@ -28,9 +28,13 @@ _TREES, _LONG = 200, 100_000
 #: The trees of each kind in a fold: as many as see this many rows in all, within these limits.
 _TRIAL_ROWS, _TRIAL_TREES = 200_000, (16, 32)
 _MIN_ROWS = (8, 24, 72, 216)
-_EXPONENTS = (0.0, 0.4)
-_BANDWIDTHS = (0.03, 0.07, 0.15, 0.27, 0.45, 0.8)
-_KERNEL_WEIGHTS = (1e-14, 1e-10, 1e-7, 1e-5, 1e-3, 1e-2, 0.05, 0.3, 1.0)
+_EXPONENTS = (0.0, 0.4, 1.0)
+#: The drift that is free, and the loss charged for each unit beyond it.
+_MOST_DRIFT, _DRIFT_PRICE = 0.02, 0.1
+#: The standard errors by which a larger drift has to win, and so do kernels, being the best of many settings.
+_STRICT = 2.0
+_BANDWIDTHS = (0.01, 0.03, 0.07, 0.15, 0.27, 0.45, 0.8)
+_KERNEL_WEIGHTS = (1e-10, 1e-7, 1e-5, 1e-3, 0.05, 0.3, 0.8, 0.95, 1.0)
 #: Pooling and ridge. The first two go ahead, and the others follow if one comes within the factor of the forest.
 _GAUSSIANS = ((0.3, 1e-3), (math.inf, 0.03), (3.0, 0.3), (3.0, 0.03), (0.03, 1e-4), (math.inf, 1e-3))
 _WITHIN_REACH = 1.3
@@ -45,12 +49,17 @@ _Answers = tuple[Floats, Floats]
 
 
 class Choice(NamedTuple):
-    """A structure, its circuit on each fold, and each held-out row's loss: as it is, and in all."""
+    """A structure, its circuit on each fold, and each held-out row's loss: as it is, and in all.
+
+    ``drift`` is the total variation between the classes' shares and the posterior of a row with no cells. A
+    forest drifts as far as its features' density is from the rows', and then errs when few cells are seen.
+    """
 
     structure: Structure
     circuits: list[Circuit]
     plain: Floats
     losses: Floats
+    drift: float = 0.0
 
 
 class _Trial(NamedTuple):
@@ -68,6 +77,23 @@ def _mean_loss(option: Choice | _Trial) -> float:
 
 def _kept(incumbent: _Option, challenger: _Option) -> _Option:
     return challenger if beats(challenger.losses, incumbent.losses) else incumbent
+
+
+def _simplest(groups: list[list[Choice]]) -> Choice:
+    """Prefer an earlier group, and within one a forest alone, unless another option is clearly better."""
+    winners = []
+    for group in filter(None, groups):
+        best = min(group, key=_mean_loss)
+        plain = isinstance(group[0].structure, Forest) and not beats(best.losses, group[0].losses, _STRICT)
+        winners.append(group[0] if plain else best)
+    return reduce(_kept, winners)
+
+
+def _faithful(incumbent: Choice, drifting: Choice) -> Choice:
+    """Accept a model whose class marginal drifts only if it is clearly better on the rows as they are."""
+    charged = drifting.plain + _DRIFT_PRICE * (drifting.drift - _MOST_DRIFT)
+    better = beats(charged, incumbent.plain, _STRICT) and beats(drifting.losses, incumbent.losses)
+    return drifting if better else incumbent
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,9 +115,11 @@ class _Search:
     def _answers(self, circuits: list[Circuit], masked: bool = False) -> _Answers:
         return normalize(self.held.log_joints(circuits, masked))
 
-    def _choice(self, structure: Structure, circuits: list[Circuit], posteriors: Iterable[Floats]) -> Choice:
+    def _choice(
+        self, structure: Structure, circuits: list[Circuit], posteriors: Iterable[Floats], drift: float
+    ) -> Choice:
         plain, masked = map(self.held.losses, posteriors)
-        return Choice(structure, circuits, plain, plain + _MASKED_WEIGHT * masked)
+        return Choice(structure, circuits, plain, plain + _MASKED_WEIGHT * masked, drift)
 
     def _trial(self, n_trees: int, min_rows: int) -> _Trial:
         """Both kinds of tree together, unless one of them alone is clearly better."""
@@ -142,23 +170,31 @@ class _Search:
 
         return parallel_map(evaluate, _BANDWIDTHS, self.held.data.threads)
 
-    def _with_exponent(self, trial: _Trial, exponent: float, kernels: list[list[_Answers]]) -> Choice:
-        """The forest alone, or with its best kernels but as yet no circuits."""
+    def _with_exponent(self, trial: _Trial, exponent: float, kernels: list[list[_Answers]]) -> list[Choice]:
+        """The forest alone, then with each setting of the kernels but as yet no circuits."""
         forest = Forest(**{**trial.forest.get_params(), "exponent": exponent})
-        circuits, mixed = self._forests(trial.trees, exponent), []
+        circuits = self._forests(trial.trees, exponent)
         answers = [self._answers(circuits, masked) for masked in (False, True)]
-        for (bandwidth, near), weight in product(zip(_BANDWIDTHS, kernels, strict=True), _KERNEL_WEIGHTS):
+        drift = float(abs(self.held.blind_posterior(circuits[0]) - self.parts[0].prior()).sum() / 2)
+        options = [self._choice(forest, circuits, (posterior for posterior, _ in answers), drift)]
+        # A forest that follows the rows' joint distribution has no need of kernels.
+        settings = product(zip(_BANDWIDTHS, kernels, strict=True), _KERNEL_WEIGHTS) if exponent < 1 else ()
+        for (bandwidth, near), weight in settings:
             posteriors = (_mixed(*both, weight) for both in zip(answers, near, strict=True))
-            mixed.append(self._choice(KernelForest(forest, bandwidth, weight), [], posteriors))
-        alone = self._choice(forest, circuits, (posterior for posterior, _ in answers))
-        return _kept(alone, min(mixed, key=_mean_loss))
+            options.append(
+                self._choice(KernelForest(forest, bandwidth, weight), [], posteriors, drift * (1 - weight))
+            )
+        return options
 
     def forest(self, trial: _Trial) -> Choice:
         """Choose the exponent, and the kernels if any, together: both supply the features' dependence."""
         pairs = list(zip(self.parts, trial.trees, strict=True))
         neighbours = [Neighbours.of(part, total_gains(own), self.rng) for part, own in pairs]
         kernels = self._kernels(neighbours)
-        best = reduce(_kept, (self._with_exponent(trial, exponent, kernels) for exponent in _EXPONENTS))
+        groups = [self._with_exponent(trial, exponent, kernels) for exponent in _EXPONENTS]
+        best = _simplest(groups)
+        faithful = [[option for option in group if option.drift <= _MOST_DRIFT] for group in groups]
+        best = best if best.drift <= _MOST_DRIFT else _faithful(_simplest(faithful), best)
         if not isinstance(chosen := best.structure, KernelForest):
             return best
         assert chosen.forest and chosen.forest.exponent is not None

@@ -15,8 +15,8 @@ from credalpc.queries.classes import ClassQueries
 _FOLDS = 5
 #: No more folds are used once this many rows are held out, and no fold is larger than the second figure.
 _ENOUGH_ROWS, _LARGEST_FOLD = 2_500, 5_000
-#: A second copy of the held-out rows loses this share of its cells.
-_KNOCKED_OUT = 0.3
+#: A second copy of the held-out rows loses cells, each row at one of these rates in turn.
+_KNOCKED_OUT = (*[0.3] * 7, 0.75)
 
 
 class Fold(NamedTuple):
@@ -58,7 +58,10 @@ class HeldOut:
     def of(cls, data: TrainingSet, folds: list[Fold], costs: Floats | None, rng: np.random.Generator) -> Self:
         assert data.target is not None
         whole = [data.values[fold.held] for fold in folds]
-        masked = [np.where(rng.random(rows.shape) < _KNOCKED_OUT, np.nan, rows) for rows in whole]
+        masked = [
+            np.where(rng.random(rows.shape) < np.resize(_KNOCKED_OUT, (len(rows), 1)), np.nan, rows)
+            for rows in whole
+        ]
         truth = np.concatenate([rows[:, data.target] for rows in whole]).astype(np.int64)
         stakes = np.ones(len(data.variables[data.target].categories))
         if costs is not None:
@@ -74,6 +77,12 @@ class HeldOut:
             for circuit, rows in zip(circuits, self.versions[masked], strict=True)
         ]
         return np.ascontiguousarray(np.vstack(parts).T)
+
+    def blind_posterior(self, circuit: Circuit) -> Floats:
+        """A circuit's class probabilities for a row with no cells."""
+        assert self.data.target is not None
+        nothing = Rows.of(np.full((1, len(self.data.variables)), np.nan))
+        return np.asarray(ClassQueries(circuit.layout, self.data.target).posterior(nothing)[0])
 
     def losses(self, posterior: Floats) -> Floats:
         """Each row's Brier score under a posterior, or under its square or fourth power if that is better.
@@ -91,10 +100,10 @@ class HeldOut:
         return np.asarray(min(losses, key=np.sum))
 
 
-def beats(challenger: Floats, incumbent: Floats) -> bool:
-    """Whether one model's losses are lower than another's, on the same rows, by more than a standard error."""
+def beats(challenger: Floats, incumbent: Floats, errors: float = 1.0) -> bool:
+    """Whether one model's losses are lower than another's, on the same rows, by so many standard errors."""
     gains = incumbent - challenger
-    return bool(gains.mean() > gains.std() / np.sqrt(len(gains)) + 1e-9)
+    return bool(gains.mean() > errors * gains.std() / np.sqrt(len(gains)) + 1e-9)
 
 
 def normalize(log_joints: Floats) -> tuple[Floats, Floats]:

@@ -3,55 +3,48 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 from numpy.typing import ArrayLike, NDArray
 
 from credalpc.arrays import Floats, Ints
-from credalpc.engine import wide
 from credalpc.engine.jit import jit
-from credalpc.engine.kernel import inline
-from credalpc.engine.simd import LANES, any_lane, load, maximum, splat, store
-from credalpc.model.leaves.base import Leaf, LeafBounds, Terms, draw
+from credalpc.engine.program import Value
+from credalpc.engine.simd import LANES
+from credalpc.engine.structs import address_of
+from credalpc.model.leaves import scoring
+from credalpc.model.leaves.base import Leaf, LeafBounds, Site, Terms, draw
 from credalpc.model.leaves.binned import Bins, Codes
-
-Short = NDArray[np.int16]
+from credalpc.model.leaves.forest import walking
 
 #: No two rows are further apart than this, so that distances add up exactly in 16 bits.
 LONGEST = 32767
-# Kernels this far below a unit's largest, in nats, are lost in rounding even if there are millions.
-_NEGLIGIBLE = 52.0
 _SCORES_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
 class _Kernels:
-    """The arrays that evaluation reads. Each unit's kernels are padded, with weight 0, to whole vectors.
+    """The kernels as they are evaluated. Each unit's are padded, with weight 0, to whole vectors.
 
     Attributes
     ----------
     columns : (m,) array
         The features in which a kernel differs from the marginal.
-    penalties : (m,) array
-        The distance between two categories, or 0 for a number.
-    centres, places : (m, kernels) arrays
-        Each kernel's bin, and that bin's position (a category's is its code); -1 where it has none.
+    centres : (m, kernels) array
+        Each kernel's bin; -1 where it has none.
     log_norms : (m, kernels) array
         The logarithm of the marginal's mean of each kernel factor.
-    log_weights : (kernels,) array
-        Less all the kernel's ``log_norms``.
+    blocks : array
+        The centres' places, which ``record`` points to.
     """
 
     columns: Ints
-    penalties: Short
     centres: Codes
-    places: Short
     log_norms: Floats
-    log_weights: Floats
     starts: Ints
+    blocks: NDArray[np.int16]
+    record: scoring.Kernels
 
 
 class KernelDensity(Leaf):
@@ -143,36 +136,95 @@ class KernelDensity(Leaf):
     def _kernels(self) -> _Kernels:
         bins, reals, positions, sizes, rows = self._parts
         starts = np.cumsum([0, *(-(-sizes // LANES) * LANES)], dtype=np.int64)
+        size = int(starts[-1] + -starts[-1] % scoring.BLOCK)
         slots = np.arange(sizes.sum()) + np.repeat(starts[:-1] - np.cumsum(sizes) + sizes, sizes)
-        reaches = positions[bins.offsets[1:] - 1]
+        starts[-1], reaches = size, positions[bins.offsets[1:] - 1]
         columns = np.flatnonzero(reaches)
-        centres = np.full((len(columns), starts[-1]), -1, dtype=np.int32)
+        centres = np.full((len(columns), size), -1, dtype=np.int32)
         centres[:, slots] = rows.reshape(len(slots), -1).T[columns]
-        places, log_norms = centres.astype(np.int16), np.empty(centres.shape)
+        log_norms, log_weights = _aligned(np.empty(centres.shape)), np.full(size, -math.inf)
         for k, column in enumerate(columns.tolist()):
             log_norms[k] = np.append(np.log(self._smoothed(column, np.ones((1, 1)))), 0.0)[centres[k]]
-            if bins.tails[column]:
-                places[k] = np.append(positions[bins.span(column)], -1)[centres[k]]
-        log_weights = np.full(starts[-1], -math.inf)
         log_weights[slots] = np.log(reals[2:])
-        penalties = np.where(bins.tails == 0, reaches, 0)[columns].astype(np.int16)
-        return _Kernels(
-            columns, penalties, centres, places, log_norms, log_weights - log_norms.sum(axis=0), starts
+        codes = np.arange(len(positions)) - np.repeat(bins.offsets[:-1], bins.sizes)
+        places = np.where(np.repeat(bins.tails > 0, bins.sizes), positions, codes).astype(np.int32)
+        blocks = np.where(centres < 0, -1, places[bins.offsets[columns, np.newaxis] + centres]).astype(
+            np.int16
         )
+        blocks = _aligned(blocks.reshape(len(columns), size // scoring.BLOCK, scoring.BLOCK).swapaxes(0, 1))
+        lowest = rows.reshape(len(slots), -1).min(axis=0)
+        record = scoring.Kernels(
+            score=scoring.score.address,
+            features=len(columns),
+            units=self.width,
+            size=size,
+            columns=columns,
+            firsts=bins.offsets[columns],
+            places=places,
+            penalties=np.where(bins.tails == 0, reaches, np.minimum(lowest, 0))[columns].astype(np.int64),
+            centres=address_of(blocks),
+            log_norms=log_norms,
+            log_weights=_aligned(log_weights - log_norms.sum(axis=0)),
+            starts=starts,
+            rate=float(reals[0]),
+            log_share=math.log(reals[1]),
+            log_rest=math.log1p(-reals[1]) if reals[1] < 1 else -math.inf,
+        )
+        # Another thread's program may already point to its own record.
+        own = _Kernels(columns, centres, log_norms, starts, blocks, record)
+        return cast(_Kernels, vars(self).setdefault("_kernels", own))
+
+    @cached_property
+    def _locator(self) -> walking.Forest:
+        """What a forest's first step needs to find the bins of one tile of rows."""
+        arrays = {
+            name: getattr(self._parts[0], name) for name in ("offsets", "edges", "tails", "log_densities")
+        }
+        width = len(self.variables)
+        size = walking.DENSITY_SIZE + (width + 1) * LANES // 2
+        own = walking.Forest(features=width, shuffled=np.full(width, -1), batch=1, tile_size=size, **arrays)
+        return cast(walking.Forest, vars(self).setdefault("_locator", own))
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Records hold addresses, which mean nothing in a copy.
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("_parts", "_kernels", "_locator")
+        }
+
+    def emit(self, site: Site) -> Value:
+        builder, record, locator = site.builder, self._kernels.record, self._locator
+        tile, cost = builder.memory(locator.tile_size), record.size * (record.features + 16) // 4
+        builder.step(
+            walking.locate,
+            0,
+            data=site.variables,
+            option=locator.address,
+            memory=tile,
+            cost=40 * locator.features,
+        )
+        size = (1 + self.width) * LANES + record.size + scoring.scratch_size(record.features, record.size)
+        own: dict[str, Any] = {"option": record.address, "stride": tile, "memory": builder.memory(size)}
+        slots = builder.step(scoring.density, self.width, cost=cost, **own)
+        return builder.value(slots, slots)
 
     def _scores(self, codes: Codes, every: bool = False) -> tuple[Floats, Floats]:
         """The log-ratio to the marginals of each unit's mixture, and with ``every`` of each weighted kernel."""
-        (bins, reals, positions, _, _), own = self._parts, self._kernels
-        codes = codes[:, own.columns]
-        by_position = (own.penalties == 0) & (codes >= 0)
-        places = np.where(by_position, positions[bins.offsets[own.columns] + codes], codes)
-        totals, scores = (
-            np.empty((len(codes), self.width)),
-            np.empty((len(codes) if every else 1, own.starts[-1])),
+        record, rows = self._kernels.record, len(codes)
+        batch = scoring.Batch(
+            rows=rows,
+            codes=codes,
+            row_stride=codes.shape[1],
+            column_stride=1,
+            totals=np.empty((self.width, rows)),
+            unit_stride=rows,
+            scores=np.empty((rows if every else 1, record.size)),
+            score_stride=record.size * every,
+            scratch=np.empty(scoring.scratch_size(record.features, record.size)),
         )
-        arrays = own.penalties, own.places, own.log_norms, own.log_weights, own.starts
-        _evaluate(places.astype(np.int16, order="C"), *arrays, float(reals[0]), scores, totals)
-        return totals, scores
+        scoring.score.call(record.address, batch.address)
+        return batch.totals.T, batch.scores
 
     def log_ratios(self, codes: Codes) -> Floats:
         """For rows given as bins: the logarithm of the sum over i in the formula above, (n, width)."""
@@ -264,20 +316,16 @@ class KernelDensity(Leaf):
         return result, self.expectation(result, {}, np.zeros(1)).log_scale[np.arange(len(rows)), units]
 
 
+def _aligned(values: NDArray[Any]) -> NDArray[Any]:
+    """A copy that starts on a cache line, so that no vector load straddles two."""
+    memory = np.empty(values.nbytes + 64, dtype=np.uint8)
+    copy = memory[-address_of(memory) % 64 :][: values.nbytes].view(values.dtype).reshape(values.shape)
+    copy[...] = values
+    return copy
+
+
 def _rows_of(values: Floats, piece: slice) -> Floats:
     return values if len(values) == 1 else values[piece]
-
-
-def _first(context: Any, array: Any) -> Any:
-    """A pointer to an array's first item."""
-
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return context.make_array(array)(context, builder, arguments[0]).data
-
-    return types.CPointer(array.dtype)(array), lower
-
-
-_pointer: Any = intrinsic(_first)
 
 
 @jit
@@ -291,63 +339,3 @@ def _spread(masses: Floats, decays: Floats, smoothed: Floats) -> None:
             downward = (downward + masses[row, last - b]) * decays[last - b - 1]
             smoothed[row, b + 1] += upward
             smoothed[row, last - b - 1] += downward
-
-
-@inline
-def _log_sum(scores: Any, start: int, stop: int, lanes: Any) -> float:
-    largest = splat(-math.inf)
-    for k in range(start, stop, LANES):
-        largest = maximum(load(scores + k), largest)
-    store(lanes, largest)
-    top, total, terms = -math.inf, 0.0, splat(0.0)
-    for lane in range(LANES):
-        top = max(top, lanes[lane])
-    for k in range(start, stop, LANES):
-        below = load(scores + k) - top
-        if any_lane(below > -_NEGLIGIBLE):
-            # The floor keeps subnormal numbers, which are slow, out of the sum.
-            terms += wide.plain(wide.exp(maximum(below, -2 * _NEGLIGIBLE)))
-    store(lanes, terms)
-    for lane in range(LANES):
-        total += lanes[lane]
-    return top + math.log(total)
-
-
-@jit
-def _evaluate(
-    rows: Short,
-    penalties: Short,
-    places: Short,
-    log_norms: Floats,
-    log_weights: Floats,
-    starts: Ints,
-    rate: float,
-    scores: Floats,
-    totals: Floats,
-) -> None:
-    """Fill in each row's ``totals``, and its ``scores`` if they have a row for it."""
-    count, zero = len(log_weights), np.int16(0)
-    distances, lanes = np.empty(count, np.int16), np.empty(LANES)
-    for row in range(len(rows)):
-        own = scores[min(row, len(scores) - 1)]
-        for k in range(count):
-            distances[k] = 0
-        # The casts keep the vector lanes at 16 bits.
-        for j in range(len(penalties)):
-            place, penalty, centres = rows[row, j], penalties[j], places[j]
-            if place >= 0 and penalty:
-                for k in range(count):
-                    distances[k] += penalty if (centres[k] != place) & (centres[k] >= zero) else zero
-            elif place >= 0:
-                for k in range(count):
-                    gap = np.int16(max(centres[k], place) - min(centres[k], place))
-                    distances[k] += gap if centres[k] >= zero else zero
-        for k in range(count):
-            own[k] = log_weights[k] - rate * distances[k]
-        for j in range(len(penalties)):
-            if rows[row, j] < 0:
-                norms = log_norms[j]
-                for k in range(count):
-                    own[k] += norms[k]
-        for unit in range(len(starts) - 1):
-            totals[row, unit] = _log_sum(_pointer(own), starts[unit], starts[unit + 1], _pointer(lanes))

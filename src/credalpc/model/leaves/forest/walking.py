@@ -76,7 +76,7 @@ class Forest(Record):
     at_paths: int
 
 
-def _casting(kind: Any) -> Any:
+def casting(kind: Any) -> Any:
     def typed(context: Any, source: Any) -> Any:
         def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             cast = builder.inttoptr if isinstance(source, types.Integer) else builder.bitcast
@@ -87,8 +87,8 @@ def _casting(kind: Any) -> Any:
     return intrinsic(typed)
 
 
-_as_forest = _casting(Forest.numba_type)
-as_small, as_integers = _casting(types.CPointer(types.int32)), _casting(types.CPointer(types.int64))
+_as_forest = casting(Forest.numba_type)
+as_small, as_integers = casting(types.CPointer(types.int32)), casting(types.CPointer(types.int64))
 
 
 @inline
