@@ -1,14 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
 .PHONY: demo test lint
 
-.venv/installed: pyproject.toml constraints.txt
+.venv/core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(INSTALL) .
 	touch $@
 
-demo: .venv/installed
+.venv/installed: .venv/core
+	$(INSTALL) ".[dev]"
+	touch $@
+
+demo: .venv/core
 	$(BIN)/credalpc demo
 
 test: .venv/installed

@@ -104,7 +104,8 @@ class Skeleton:
     @cached_property
     def networks(self) -> list[Network]:
         """One for each layer: the blocks of one shape that have equally many integrals below them."""
-        template, heights = self.template, []
+        template = self.template
+        heights: list[int] = []
         groups: dict[tuple[int, ...], list[int]] = defaultdict(list)
         for block, (kind, children) in enumerate(zip(template.kind_list, template.children, strict=True)):
             heights.append(0 if kind >= LEAF else (kind == SUM) + max(heights[child] for child in children))

@@ -104,11 +104,8 @@ def add_end(
     if not imprecise and not largest and width == 1 and len(set(operands)) < count:
         # A leaf that pools its units gives the same slot for all of them.
         distinct, places = np.unique(operands, return_inverse=True)
-        operands, weights, count = (
-            distinct.tolist(),
-            np.bincount(places, weights[0])[np.newaxis],
-            len(distinct),
-        )
+        operands, count = distinct.tolist(), len(distinct)
+        weights = np.bincount(places, weights[0]).astype(np.float64)[np.newaxis]
     if largest:
         kernel = sums.take_largest
     elif block in table.general:

@@ -50,9 +50,10 @@ def write_table(frames: Iterable[Any], path: Path) -> None:
 def write_csv(frames: Iterable[Any], file: IO[bytes] | gzip.GzipFile, separator: str = ",") -> None:
     """Write data frames as one UTF-8 table. Numbers keep every digit."""
     for index, (names, lines) in enumerate(overlapped(lambda frame: _lines(frame, separator), frames)):
-        if index == 0:
-            file.write(names.encode())
-        file.write(lines)
+        for rest in [memoryview(names.encode())] * (index == 0) + [memoryview(lines)]:
+            # Unbuffered standard output may take only part of what it is given.
+            while len(rest):
+                rest = rest[file.write(rest) :]
 
 
 def _lines(frame: Any, separator: str) -> tuple[str, Any]:

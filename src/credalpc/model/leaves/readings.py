@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +29,7 @@ def _polynomial() -> Floats:
         t = _PIVOT * (1 + u) / (1 - u)
         return np.asarray(erfcx(t / math.sqrt(2)) / 2 * (t + _PIVOT))
 
-    chebyshev = np.polynomial.chebyshev
+    chebyshev: Any = np.polynomial.chebyshev
     return np.asarray(chebyshev.cheb2poly(chebyshev.chebinterpolate(scaled_tail, _TERMS - 1))[::-1])
 
 
