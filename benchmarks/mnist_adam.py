@@ -2,7 +2,7 @@
 
     python benchmarks/mnist_adam.py DATA [--device cuda] [--parts plain integral classifier] [--keep FOLDER]
 
-The settings were chosen on held-out training images. With --keep, the classifier is saved there, or loaded if it
+No setting was chosen on the test images. With --keep, the classifier is saved there, or loaded if it
 is there already, so that its robustness can be timed on another machine.
 """
 
@@ -59,7 +59,7 @@ def classifier(data, options):
     if path and path.exists():
         model = cp.load(path)
     else:
-        training = cp.Adam(40, None, 0.1, discriminative=1, device=options.device, dropout=0.3, validation=0)
+        training = cp.Adam(30, discriminative=1, device=options.device, dropout=0.3, validation=0)
         structure = cp.ConvSPN(units=32, leaves="gaussian")
         model = cp.CredalClassifier(structure, training, epsilon=0.0, random_state=0, novelty_threshold=None)
         start = time.perf_counter()
