@@ -20,6 +20,9 @@ TARGETS = {"contamination": 3, "intervals": 8, "variation": 8, "conditional": 20
 
 
 def with_intervals(circuit):
+    """Intervals around each sum, or None if there are blocks, whose units would have to share one set."""
+    if circuit.layout.widths.max() > 1:
+        return None
     root = circuit.root()
     for node in in_order(root):
         if isinstance(node, cp.Sum):
@@ -34,11 +37,12 @@ def report(name, circuit, rows):
     given[:, [0, -1]] = np.nan
     contaminated, variation = circuit.credal(cp.Contamination(0.1)), circuit.credal(cp.TotalVariation(0.1))
     intervals = with_intervals(circuit)
-    circuit.n_jobs = contaminated.n_jobs = variation.n_jobs = intervals.n_jobs = 1
+    for own in filter(None, (circuit, contaminated, variation, intervals)):
+        own.n_jobs = 1
     jobs = {
         "precise": lambda: circuit.log_likelihood(rows),
         "contamination": lambda: contaminated.log_likelihood(rows),
-        "intervals": lambda: intervals.log_likelihood(rows),
+        "intervals": lambda: intervals and intervals.log_likelihood(rows),
         "variation": lambda: variation.log_likelihood(rows),
         "conditional": lambda: contaminated.probability({target: 0}, given),
         "moment": lambda: contaminated.expectation({first: cp.Moment(1)}, given),
@@ -47,7 +51,8 @@ def report(name, circuit, rows):
         job: min(timeit.repeat(run, timer=time.process_time, number=1, repeat=4)) for job, run in jobs.items()
     }
     ratios = {job: times[job] / times["precise"] for job in TARGETS}
-    cells = "".join(f"{ratio:13.1f}x{' ' if ratio <= TARGETS[job] else '!'}" for job, ratio in ratios.items())
+    ratios["intervals"] *= 1 if intervals else np.nan
+    cells = "".join(f"{ratio:13.1f}x{'!' if ratio > TARGETS[job] else ' '}" for job, ratio in ratios.items())
     print(f"{name:18}{times['precise'] / len(rows) * 1e6:8.2f} us{cells}", flush=True)
 
 
@@ -65,6 +70,10 @@ def main():
             report(f"{table} {kind}", circuit, np.tile(rows, (arguments.rows // len(rows), 1)))
     circuit = shared_dag(200, np.random.default_rng(0))
     report("shared, 200 sums", circuit, circuit.sample(arguments.rows, random_state=0))
+    rows = np.loadtxt(arguments.cases / "robot" / "rows.csv", delimiter=",", skiprows=1)
+    for name, structure in ("robot RatSPN", cp.PerClass(cp.RatSPN())), ("robot Forest", cp.Forest()):
+        model = cp.CredalClassifier(structure, epsilon=0, random_state=0).fit(rows[:, :-1], rows[:, -1])
+        report(name, model.circuit_, np.tile(rows, (arguments.rows // len(rows) // 10, 1)))
 
 
 if __name__ == "__main__":

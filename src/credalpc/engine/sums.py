@@ -73,26 +73,38 @@ def _four_dots(values: Reals, weights: Reals, count: int, rows: int) -> None:
     store(values + (count + 3) * LANES, d)
 
 
+@inline
+def _to_one_scale(frame: Frame, step: Step, offset: int) -> Vector:
+    """Put the slots ``operands + offset`` in the scratch space as plain floats, and return their exponent."""
+    top = splat(-math.inf)
+    for j in range(step.count):
+        top = maximum(read(frame, step.operands[j] + offset)[1], top)
+    for j in range(step.count):
+        store(frame.scratch + j * LANES, aligned(read(frame, step.operands[j] + offset), top))
+    return top
+
+
+@inline
+def _next_dot(frame: Frame, step: Step, k: int) -> Vector:
+    """The product of those floats with output k's weights. Outputs must be taken in order."""
+    if k % 4 == 0:
+        _four_dots(frame.scratch, step.reals + k * step.count, step.count, step.width - k)
+    return load(frame.scratch + (step.count + k % 4) * LANES)
+
+
 @Kernel
 def add_dense(frame: Frame, step: Step) -> None:
     """Sums of the same operands with positive weights: a matrix product at one scale, with one extreme."""
-    top: Vector = splat(-math.inf)
-    for j in range(step.count):
-        top = maximum(read(frame, step.operands[j])[1], top)
-    least, own_scale = splat(math.inf), False
-    for j in range(step.count):
-        value = aligned(read(frame, step.operands[j]), top)
-        store(frame.scratch + j * LANES, value)
-        least = minimum(value * step.end, least)
+    top, least, own_scale = _to_one_scale(frame, step, 0), splat(math.inf), False
+    for j in range(step.count * (step.unit >= 0)):
+        least = minimum(load(frame.scratch + j * LANES) * step.end, least)
     # Where next to nothing is left of the weights, the extreme is the answer and needs a scale of its own.
     for k in range(step.width * (step.unit >= 0)):
         if k == 0 or frame.stiffness[step.unit + k] != frame.stiffness[step.unit + k - 1]:
             own_scale |= any_lane(shares(frame, frame.stiffness[step.unit + k])[0] < 1e-100)
     extreme = _extreme(frame, step.operands, step)[0] if own_scale else (top, top)
     for k in range(step.width):
-        if k % 4 == 0:
-            _four_dots(frame.scratch, step.reals + k * step.count, step.count, step.width - k)
-        total = load(frame.scratch + (step.count + k % 4) * LANES)
+        total = _next_dot(frame, step, k)
         if own_scale:
             write(frame, step.out + k, _contaminated(frame, step.unit + k, normalized(total, top), extreme))
             continue
@@ -100,6 +112,22 @@ def add_dense(frame: Frame, step: Step) -> None:
             kept, free = shares(frame, frame.stiffness[step.unit + k])
             total = fma(kept, total, free * step.end * least)
         write(frame, step.out + k, normalized(total, top))
+
+
+@Kernel
+def add_dense_carried(frame: Frame, step: Step) -> None:
+    """`add_dense` for signed operands with companions: two matrix products that share one extreme."""
+    extreme = companion = read(frame, step.operands[0])
+    if step.unit >= 0:
+        extreme, companion = _extreme(frame, step.operands, step)
+    for part in range(2):
+        offset = part * frame.companion
+        top = _to_one_scale(frame, step, offset)
+        for k in range(step.width):
+            value = normalized(_next_dot(frame, step, k), top)
+            if step.unit >= 0:
+                value = _contaminated(frame, step.unit + k, value, companion if part else extreme)
+            write(frame, step.out + k + offset, value)
 
 
 @Kernel

@@ -110,9 +110,10 @@ def add_end(
         kernel = sums.take_largest
     elif block in table.general:
         kernel = choices.add_over_set
+    elif shared and width > 1 and weights.all():
+        kernel = sums.add_dense_carried if builder.carries(operands[0]) else sums.add_dense
     else:
-        dense = shared and width > 1 and weights.all() and not builder.carries(operands[0])
-        kernel = sums.add_dense if dense else sums.add
+        kernel = sums.add
     return builder.step(
         kernel,
         width,
