@@ -12,6 +12,7 @@ from credalpc.learn.blend import choose_density
 from credalpc.learn.forest import Forest
 from credalpc.learn.search import choose_classifier
 from credalpc.learn.validation import HeldOut, make_folds
+from credalpc.model.leaves.kernel import KernelDensity
 
 #: With fewer held-out rows than this, a choice among structures would be noise.
 _FEWEST_ROWS = 20
@@ -48,7 +49,9 @@ def _circuit(structure: Structure, data: TrainingSet, rng: np.random.Generator) 
 def _learned(structure: Structure, data: TrainingSet, rng: np.random.Generator, reason: str = "") -> Learned:
     with config_context(print_changed_only=True):
         description = " ".join(repr(structure).split())
-    return Learned(_circuit(structure, data, rng), structure, description + reason)
+    circuit = _circuit(structure, data, rng)
+    keeps_rows = "; it keeps the training rows, in bins" * (KernelDensity in circuit.layout.families)
+    return Learned(circuit, structure, description + reason + keeps_rows)
 
 
 def learn_classifier(
