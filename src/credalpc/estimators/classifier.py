@@ -31,6 +31,7 @@ from credalpc.estimators.novelty import NoveltyModel
 from credalpc.formats.modelfile import ModelFile
 from credalpc.learn.auto import learn_classifier
 from credalpc.learn.base import TrainingSet
+from credalpc.learn.copies import distinct, originals
 from credalpc.learn.naive import NaiveBayes
 from credalpc.model.sets import LocalSet, check_level, is_built_in
 from credalpc.queries.bounds import Bounds
@@ -134,9 +135,11 @@ class CredalClassifier(ClassifierMixin, CircuitEstimator):
         data = replace(data, progress=progress) if progress else data
         split_rng, learn_rng, epsilon_rng, novelty_rng = generator(self.random_state).spawn(4)
         truth = data.values[:, -1].astype(np.int64)
+        sources = originals(data)
+        unique = distinct(sources)
         if isinstance(self.epsilon, Guarantee):
-            held = self.epsilon.hold_out(truth, self.classes_, split_rng)
-            self._learn(replace(data, values=data.values[~held]), learn_rng)
+            held = unique[self.epsilon.hold_out(truth[unique], self.classes_, split_rng)]
+            self._learn(replace(data, values=data.values[~np.isin(sources, held)]), learn_rng)
             queries, rows = self.class_queries(), Rows.of(data.values[held])
             self.epsilon_ = self.epsilon.calibrate(queries, rows, truth[held], self.classes_)
         else:
@@ -145,6 +148,7 @@ class CredalClassifier(ClassifierMixin, CircuitEstimator):
             self.epsilon_ = (
                 self._choose_epsilon(folds, data, epsilon_rng) if automatic else float(self.epsilon)
             )
+        data = data if len(unique) == len(sources) else replace(data, values=data.values[unique])
         self._novelty = None if self.novelty_threshold is None else NoveltyModel.fit(data, novelty_rng)
         self._schema = schema
         return self
@@ -209,7 +213,10 @@ class CredalClassifier(ClassifierMixin, CircuitEstimator):
             return folds
         # A fold stands for the model only if it is trained too, which is worth doing just once.
         return [
-            (self._train(circuit, replace(data, values=np.delete(data.values, rows, axis=0)), rng), rows)
+            (
+                self._train(circuit, replace(data, values=data.values[~np.isin(originals(data), rows)]), rng),
+                rows,
+            )
             for circuit, rows in folds[:1]
         ]
 

@@ -11,7 +11,7 @@ from credalpc.learn.base import Structure, TrainingSet
 from credalpc.learn.blend import choose_density
 from credalpc.learn.forest import Forest
 from credalpc.learn.search import choose_classifier
-from credalpc.learn.validation import HeldOut, make_folds
+from credalpc.learn.validation import HeldOut, folds_of
 from credalpc.model.leaves.kernel import KernelDensity
 
 #: With fewer held-out rows than this, a choice among structures would be noise.
@@ -66,7 +66,7 @@ def learn_classifier(
     assert data.target is not None
     automatic = _is_auto(structure)
     final, trials = (np.random.default_rng(seed) for seed in rng.integers(2**63, size=2))
-    folds = make_folds(data.values[:, data.target].astype(np.int64), trials) if automatic or held_out else []
+    folds = folds_of(data, trials) if automatic or held_out else []
     rows = sum(len(fold.held) for fold in folds)
     if automatic and rows >= _FEWEST_ROWS and len(data.variables) > 1:
         choice = choose_classifier(HeldOut.of(data, folds, costs, trials), trials)

@@ -16,7 +16,7 @@ from credalpc.learn.naive import NaiveBayes
 from credalpc.learn.pic import as_pic
 from credalpc.learn.regions.hclt import HCLT
 from credalpc.learn.regions.ratspn import RatSPN
-from credalpc.learn.validation import make_folds, normalize
+from credalpc.learn.validation import folds_of, normalize
 from credalpc.model.nodes import Node, Sum
 from credalpc.queries.likelihood import log_likelihood
 
@@ -126,9 +126,11 @@ def choose_density(data: TrainingSet, rng: np.random.Generator) -> Structure:
     """The structure, or blend of structures, under which held-out rows are most likely."""
     if len(data.values) < _FEWEST_ROWS:
         return NaiveBayes()
-    fold, most = make_folds(np.zeros(len(data.values), dtype=np.int64), rng)[0], len(_COMPONENTS) + 4
+    fold, most = folds_of(data, rng)[0], len(_COMPONENTS) + 4
     fitted, members, logs = data.take(rng.permutation(fold.fitted)[:_MOST_ROWS]), [], []
-    for structure, own in _trials(fitted, Rows.of(data.values[fold.held]), rng):
+    # A constant column's density is arbitrary, and differs between learners, so it must not count.
+    varies = np.fmax.reduce(data.values) > np.fmin.reduce(data.values)
+    for structure, own in _trials(fitted, Rows.of(np.where(varies, data.values[fold.held], np.nan)), rng):
         members.append(_repeated(structure, data))
         logs.append(own)
         data.progress("Choosing a structure", len(members) - 1, most)

@@ -10,6 +10,7 @@ from credalpc.arrays import Floats, Ints
 from credalpc.circuit import Circuit
 from credalpc.data.rows import Rows
 from credalpc.learn.base import TrainingSet
+from credalpc.learn.copies import distinct, originals
 from credalpc.queries.classes import ClassQueries
 
 _FOLDS = 5
@@ -34,6 +35,15 @@ def make_folds(labels: Ints, rng: np.random.Generator) -> list[Fold]:
         held = np.sort(order[len(folds) :: step])
         folds.append(Fold(np.delete(np.arange(len(labels)), held), held))
     return folds
+
+
+def folds_of(data: TrainingSet, rng: np.random.Generator) -> list[Fold]:
+    """`make_folds` by class, such that no fold is fitted to a copy of a row that it holds out."""
+    sources = originals(data)
+    rows = distinct(sources)
+    labels = np.zeros_like(rows) if data.target is None else data.values[rows, data.target].astype(np.int64)
+    held = [rows[fold.held] for fold in make_folds(labels, rng)]
+    return [Fold(np.flatnonzero(~np.isin(sources, own)), own) for own in held]
 
 
 @dataclass(frozen=True, eq=False)
