@@ -45,6 +45,7 @@ def test_a_constant_column_does_not_choose_the_density():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(1700, 10)) * 0.3 + rng.normal(size=(8, 10))[rng.integers(8, size=1700)]
     X[:, 1::2] = X[:, ::2] ** 2 + 0.1 * X[:, 1::2]
-    plain = cp.CircuitDensity(random_state=0).fit(X[:1400]).score(X[1400:])
-    padded = cp.CircuitDensity(random_state=0).fit(np.c_[X[:1400], np.full((1400, 3), 7.0)])
-    assert padded.score(np.c_[X[1400:], np.full((300, 3), np.nan)]) == pytest.approx(plain, abs=0.3)
+    # LearnSPN fits these rows best by far, but EM would earn a deep circuit four nats on each constant.
+    for rows in (X, np.c_[X, np.full((len(X), 3), 7.0)]):
+        blend = cp.CircuitDensity(random_state=0).fit(rows[:1400]).structure_
+        assert isinstance(blend.structures[0], cp.LearnSPN) and blend.weights[0] > 0.9
