@@ -41,7 +41,7 @@ def lookup(logits: Tensor, codes: Tensor) -> Tensor:
 
 def affine(weights: Tensor, inputs: Tensor, biases: Tensor) -> Tensor:
     """``weights @ inputs + biases`` for stacks of matrices, with a bias for each row of the weights."""
-    onednn = torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    onednn = torch.backends.mkldnn.is_available()
     if onednn and len(weights) == 1 and _suits(weights, inputs.shape[2]):
         return _Affine.run(weights, inputs, biases)
     return torch.baddbmm(biases[..., None], weights, inputs)

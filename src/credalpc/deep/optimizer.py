@@ -55,7 +55,7 @@ class Stepper:
 
     def _run(self, batch: Tensor) -> None:
         hooks = [
-            parameter.register_post_accumulate_grad_hook(partial(self._update, index))  # type: ignore[no-untyped-call]
+            parameter.register_post_accumulate_grad_hook(partial(self._update, index))
             for index, parameter in enumerate(self.parameters)
         ]
         try:
