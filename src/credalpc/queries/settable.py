@@ -59,11 +59,9 @@ class SetTable:
         Whether the sets grow from the precise circuit with the level, or are fixed.
     """
 
-    def __init__(
-        self, layout: Layout, sets: Mapping[int, LocalSet], dialled: bool, leaves: bool = False
-    ) -> None:
+    def __init__(self, layout: Layout, sets: Mapping[int, LocalSet], dialled: bool) -> None:
         self.layout = self.original = layout
-        self.dialled, self.leaves = dialled, leaves
+        self.dialled = dialled
         self.sets: dict[int, LocalSet] = {}
         self.general: set[int] = set()
         self.plans: dict[Any, Any] = {}
@@ -199,7 +197,7 @@ def dial_table(layout: Layout, imprecision: Imprecision, leaves: bool) -> SetTab
     known, table = layout.cache.get(key, (None, None))
     if known is not local_set or not is_built_in(local_set):
         blocks = [block for block in range(len(layout.kinds)) if _eligible(layout, block, leaves)]
-        table = SetTable(layout, dict.fromkeys(blocks, local_set), dialled=True, leaves=leaves)
+        table = SetTable(layout, dict.fromkeys(blocks, local_set), dialled=True)
         layout.cache[key] = local_set, table
     assert isinstance(table, SetTable)
     return table
@@ -235,4 +233,4 @@ def stated_table(layout: Layout) -> tuple[SetTable, float]:
     for block in layout.stated:
         if not _eligible(layout, block, leaves=True):
             raise CircuitError(f"{layout.label(block)} cannot be imprecise")
-    return SetTable(layout, {**sets, **layout.stated}, dialled=False, leaves=leaves), _HELD
+    return SetTable(layout, {**sets, **layout.stated}, dialled=False), _HELD
