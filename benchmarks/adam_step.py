@@ -19,7 +19,7 @@ def credalpc_passes(images, graph, units, integral, device):
     import credalpc as cp
     from credalpc.data.variables import Variable
     from credalpc.deep.optimizer import Stepper
-    from credalpc.learn.base import TrainingSet
+    from credalpc.train.data import TrainingSet
 
     variables = tuple(Variable(f"x{j}", "category", tuple(range(256))) for j in range(784))
     data, rng = TrainingSet(images[:BATCH].astype(float), variables), np.random.default_rng(0)

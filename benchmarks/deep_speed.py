@@ -45,8 +45,8 @@ def peak_megabytes():
 def ours(images, graph, units):
     import credalpc as cp
     from credalpc.engine.threads import thread_count
-    from credalpc.learn.base import TrainingSet
-    from credalpc.learn.marginals import table_marginals
+    from credalpc.train.data import TrainingSet
+    from credalpc.train.marginals import table_marginals
     from credalpc.train.passes import Passes
 
     variables = tuple(cp.Variable(f"x{j}", "category", tuple(range(256))) for j in range(784))

@@ -8,11 +8,11 @@ import pytest
 
 import credalpc as cp
 from credalpc.data.rows import Rows, encode
-from credalpc.learn.base import TrainingSet
-from credalpc.learn.marginals import Marginals
 from credalpc.queries.likelihood import log_likelihood
 from credalpc.queries.settable import has_weights
 from credalpc.tiles.single import SinglePrecision
+from credalpc.train.data import TrainingSet
+from credalpc.train.marginals import Marginals
 from credalpc.train.passes import Passes
 
 ONE_STEP = cp.EM(epochs=1, smoothing=0)

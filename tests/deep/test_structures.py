@@ -8,9 +8,9 @@ import pytest
 from sklearn.base import clone
 
 import credalpc as cp
-from credalpc.learn.base import TrainingSet
 from credalpc.learn.regions.graph import RegionGraph
 from credalpc.model.nodes import in_order
+from credalpc.train.data import TrainingSet
 
 STRUCTURES = [
     cp.RatSPN(depth=2, repetitions=3, units=3, leaf_units=2),

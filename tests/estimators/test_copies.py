@@ -7,9 +7,9 @@ from sklearn.model_selection import train_test_split
 
 import credalpc as cp
 from credalpc.data.variables import Variable
-from credalpc.learn.base import TrainingSet
-from credalpc.learn.copies import originals
 from credalpc.learn.validation import folds_of
+from credalpc.train.copies import originals
+from credalpc.train.data import TrainingSet
 
 
 def table(values):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import credalpc as cp
-from credalpc.learn.base import TrainingSet
+from credalpc.train.data import TrainingSet
 
 
 def mixture(scale=1.0, offset=0.0):

@@ -15,8 +15,8 @@ import credalpc as cp
 from credalpc.cli.main import run
 from credalpc.data.variables import Variable
 from credalpc.formats.modelfile import read_container, write_container
-from credalpc.learn.base import TrainingSet
 from credalpc.quadrature.rules import grid
+from credalpc.train.data import TrainingSet
 
 RULES = ("trapezoid", "midpoint", "simpson", "gauss-legendre")
 STATES = np.array(list(itertools.product((0.0, 1.0), repeat=6)))

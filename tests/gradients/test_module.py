@@ -5,8 +5,8 @@ import pytest
 
 import credalpc as cp
 from credalpc.data.variables import Variable
-from credalpc.learn.base import TrainingSet
 from credalpc.model.leaves.binomial import Binomial
+from credalpc.train.data import TrainingSet
 
 torch = pytest.importorskip("torch")
 

@@ -9,9 +9,9 @@ import credalpc as cp
 from credalpc.data.rows import Rows
 from credalpc.data.variables import Variable
 from credalpc.learn.auto import learn_classifier
-from credalpc.learn.base import TrainingSet
 from credalpc.learn.validation import HeldOut, make_folds
 from credalpc.queries.classes import ClassQueries
+from credalpc.train.data import TrainingSet
 
 
 def table(X, y):

@@ -9,10 +9,10 @@ from sklearn.ensemble import ExtraTreesClassifier, GradientBoostingClassifier, R
 
 import credalpc as cp
 from credalpc.data.variables import Variable
-from credalpc.learn.base import TrainingSet
 from credalpc.learn.binning import MISSING, BinnedTable, equal_cuts
 from credalpc.learn.forest import smallest_split
 from credalpc.learn.growing import Grower
+from credalpc.train.data import TrainingSet
 
 LETTERS = Variable("letter", "category", tuple("abcdef"))
 LABEL = Variable("y", "category", (0, 1, 2))

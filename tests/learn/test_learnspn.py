@@ -14,8 +14,8 @@ from sklearn.base import clone
 import credalpc as cp
 from credalpc.data.variables import Variable
 from credalpc.learn import learnspn
-from credalpc.learn.base import TrainingSet
-from credalpc.learn.marginals import Marginals
+from credalpc.train.data import TrainingSet
+from credalpc.train.marginals import Marginals
 
 pytestmark = pytest.mark.filterwarnings("error")
 

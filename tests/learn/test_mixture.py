@@ -6,8 +6,8 @@ from scipy.stats import multivariate_normal
 
 import credalpc as cp
 from credalpc.data.variables import Variable
-from credalpc.learn.base import TrainingSet
 from credalpc.learn.mixture import _complete
+from credalpc.train.data import TrainingSet
 
 COVARIANCE = np.array([[1.0, 0.9, 0.2], [0.9, 1.0, 0.0], [0.2, 0.0, 2.0]])
 NUMBERS = tuple(map(Variable, "abc"))

@@ -7,7 +7,7 @@ from scipy import stats
 from credalpc.data.variables import Variable
 from credalpc.learn import independence
 from credalpc.learn.clustering import bisect
-from credalpc.learn.marginals import Marginals
+from credalpc.train.marginals import Marginals
 
 
 def groups(split, cells, sizes, threshold):

@@ -13,8 +13,9 @@ from credalpc.data.pixels import pixel_schema
 from credalpc.data.schema import ColumnInfo, Schema, infer_schema
 from credalpc.data.tables import Table
 from credalpc.integral import IntegralCircuit, Quadrature
-from credalpc.learn.base import Structure, TrainingSet
+from credalpc.learn.base import Structure
 from credalpc.learn.pic import as_pic
+from credalpc.train.data import TrainingSet
 
 Progress = Callable[[str, int, int], None]
 

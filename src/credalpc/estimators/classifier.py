@@ -30,12 +30,12 @@ from credalpc.estimators.guarantees import Guarantee
 from credalpc.estimators.novelty import NoveltyModel
 from credalpc.formats.modelfile import ModelFile
 from credalpc.learn.auto import learn_classifier
-from credalpc.learn.base import TrainingSet
-from credalpc.learn.copies import distinct, originals
 from credalpc.learn.naive import NaiveBayes
 from credalpc.model.sets import LocalSet, check_level, is_built_in
 from credalpc.queries.bounds import Bounds
 from credalpc.queries.classes import ClassQueries
+from credalpc.train.copies import distinct, originals
+from credalpc.train.data import TrainingSet
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -19,7 +19,6 @@ from credalpc.estimators import files
 from credalpc.estimators.base import CircuitEstimator, Progress, generator
 from credalpc.formats.modelfile import ModelFile
 from credalpc.learn.auto import learn_density
-from credalpc.learn.base import TrainingSet
 from credalpc.model.factors import Moment
 from credalpc.queries import sampling
 from credalpc.queries.asking import factors_of
@@ -27,6 +26,7 @@ from credalpc.queries.classes import ClassQueries
 from credalpc.queries.expectation import Evidence, expectation
 from credalpc.queries.likelihood import log_likelihood
 from credalpc.queries.query import NO_QUERY
+from credalpc.train.data import TrainingSet
 
 Method = Literal["mean", "most_probable", "sample"]
 

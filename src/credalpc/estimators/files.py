@@ -17,11 +17,12 @@ from credalpc.formats.values import to_json
 from credalpc.integral import ENTRY, IntegralCircuit, Quadrature
 from credalpc.model.layout import Layout
 from credalpc.model.sets import LocalSet, is_built_in, set_from_json, set_to_json
+from credalpc.recipes import Recipe
 
 Estimator = TypeVar("Estimator", bound=CircuitEstimator)
 
 
-def _describe_parameters(estimator: BaseEstimator) -> dict[str, Any]:
+def _describe_parameters(estimator: BaseEstimator | Recipe) -> dict[str, Any]:
     """Each parameter as a tagged value, from which `_restore_parameters` rebuilds it."""
     return {name: _describe(value) for name, value in estimator.get_params(deep=False).items()}
 
@@ -33,7 +34,11 @@ def _restore_parameters(described: dict[str, Any]) -> dict[str, Any]:
 
 def _describe(value: Any) -> list[Any]:
     name = type(value).__name__
-    if isinstance(value, BaseEstimator) and name in dir(credalpc) and getattr(credalpc, name) is type(value):
+    if (
+        isinstance(value, BaseEstimator | Recipe)
+        and name in dir(credalpc)
+        and getattr(credalpc, name) is type(value)
+    ):
         return [name, _describe_parameters(value)]
     if isinstance(value, LocalSet) and is_built_in(value):
         return ["set", set_to_json(value)]
@@ -57,7 +62,7 @@ def _restore(described: list[Any]) -> Any:
     if name == "set":
         return set_from_json(content)
     kind = getattr(credalpc, name) if name in dir(credalpc) else None
-    if not isinstance(kind, type) or not issubclass(kind, BaseEstimator):
+    if not isinstance(kind, type) or not issubclass(kind, BaseEstimator | Recipe):
         raise ValueError(f"{name!r} is not a structure, a trainer or a guarantee")
     return kind(**_restore_parameters(content))
 

@@ -18,10 +18,10 @@ from credalpc.circuit import Circuit
 from credalpc.data.rows import Rows
 from credalpc.data.variables import Variable
 from credalpc.estimators.groups import dependent_groups
-from credalpc.learn.base import TrainingSet
 from credalpc.learn.mixture import GaussianMixture
 from credalpc.model.layout import Layout
 from credalpc.queries.likelihood import log_likelihood
+from credalpc.train.data import TrainingSet
 
 _LARGEST_GROUP = 16
 _FIT_ROWS, _HELD_ROWS, _MASKED_ROWS = 1_500, 1_000, 1_200

@@ -3,16 +3,16 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from sklearn import config_context
 
 from credalpc.arrays import Floats, Ints
 from credalpc.circuit import Circuit
-from credalpc.learn.base import Structure, TrainingSet
+from credalpc.learn.base import Structure
 from credalpc.learn.blend import choose_density
 from credalpc.learn.forest import Forest
 from credalpc.learn.search import choose_classifier
 from credalpc.learn.validation import HeldOut, folds_of
 from credalpc.model.leaves.kernel import KernelDensity
+from credalpc.train.data import TrainingSet
 
 #: With fewer held-out rows than this, a choice among structures would be noise.
 _FEWEST_ROWS = 20
@@ -47,8 +47,7 @@ def _circuit(structure: Structure, data: TrainingSet, rng: np.random.Generator) 
 
 
 def _learned(structure: Structure, data: TrainingSet, rng: np.random.Generator, reason: str = "") -> Learned:
-    with config_context(print_changed_only=True):
-        description = " ".join(repr(structure).split())
+    description = " ".join(repr(structure).split())
     circuit = _circuit(structure, data, rng)
     keeps_rows = "; it keeps the training rows, in bins" * (KernelDensity in circuit.layout.families)
     return Learned(circuit, structure, description + reason + keeps_rows)

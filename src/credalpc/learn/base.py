@@ -1,51 +1,40 @@
-"""What every structure is given, and what it returns."""
+"""What every structure offers."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from numbers import Integral, Real
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
-from credalpc.arrays import Floats, Ints
-from credalpc.data.variables import Variable
+from credalpc.circuit import Circuit
+from credalpc.data.pixels import pixel_schema
+from credalpc.data.schema import infer_schema
+from credalpc.data.tables import as_table
+from credalpc.engine.threads import thread_count
+from credalpc.errors import DataError
 from credalpc.model.nodes import Node
+from credalpc.recipes import Recipe
+from credalpc.train.data import TrainingSet
 
 
-def _silent(task: str, done: int, total: int) -> None:
-    """Ignore progress."""
-
-
-@dataclass(frozen=True)
-class TrainingSet:
-    """Encoded training rows.
-
-    Attributes
-    ----------
-    values : (n, d) array
-        A column per variable, encoded as `Variable` describes.
-    target : int or None
-        The class column, which has no missing cells, or None for a density.
-    threads : int
-        How many threads a learner may use. The result must not depend on it.
-    progress : callable
-        Called as ``progress(task, done, total)``.
-    """
-
-    values: Floats
-    variables: tuple[Variable, ...]
-    target: int | None = None
-    threads: int = 1
-    progress: Callable[[str, int, int], None] = _silent
-
-    def take(self, rows: Ints) -> Self:
-        """Some of the rows, for a trial fit that reports no progress."""
-        return replace(self, values=self.values[rows], progress=_silent)
-
-
-class Structure(BaseEstimator):
+class Structure(Recipe):
     """Parameters of a way to learn a circuit, reachable by scikit-learn's searches."""
+
+    def circuit(self, X: Any, random_state: Any = None) -> Circuit:
+        """Return a circuit over the columns of a table, or the pixels of images, before any training."""
+        return self.learn(self.read(X), np.random.default_rng(random_state), None)
+
+    def read(self, X: Any) -> TrainingSet:
+        """Return a table as training rows for a density."""
+        table = as_table(X)
+        schema = pixel_schema(table, self.pixels) if self.pixels else infer_schema(table)
+        if not schema.variables:
+            raise DataError("there is nothing to learn: every column is empty or an identifier")
+        values = schema.encode(table, type(self).__name__, "missing").matrix()
+        return TrainingSet(values, schema.variables, None, thread_count(None))
+
+    def learn(self, data: TrainingSet, rng: np.random.Generator, trainer: Any) -> Circuit:
+        """Return the circuit that `build` gives, trained by ``trainer`` unless that is None."""
+        circuit = Circuit(self.build(data, rng), data.variables)
+        return circuit if trainer is None else trainer.train(circuit, self.prepare(data), rng)
 
     def build(self, data: TrainingSet, rng: np.random.Generator) -> Node:
         """Return the root of a circuit over all of ``data.variables``."""
@@ -63,19 +52,3 @@ class Structure(BaseEstimator):
     def default_training(self) -> Any:
         """Return the trainer that ``training="auto"`` stands for, or None if `build` is enough."""
         return None
-
-
-def check_whole(name: str, value: object, least: int = 1) -> int:
-    """Return a structure's parameter, or refuse it unless it is a whole number that is large enough."""
-    if not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return int(value)
-
-
-def check_range(name: str, value: object, low: float, high: float, above: bool = False) -> float:
-    """Return a structure's parameter, or refuse it unless it is in a range; with ``above``, past its start."""
-    if not isinstance(value, Real) or not low <= float(value) <= high or (above and value == low):
-        raise ValueError(
-            f"{name} must be a number in {'(' if above else '['}{low:g}, {high:g}], not {value!r}"
-        )
-    return float(value)

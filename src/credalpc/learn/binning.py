@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from credalpc.arrays import Floats, Ints
 from credalpc.data.variables import Variable
 from credalpc.engine.threads import parallel_map
-from credalpc.learn.base import TrainingSet
-from credalpc.learn.marginals import CONSTANT_SCALE
 from credalpc.model.leaves.binned import Bins
+from credalpc.train.data import TrainingSet
+from credalpc.train.marginals import CONSTANT_SCALE
 
 Ranks = NDArray[np.uint16]
 

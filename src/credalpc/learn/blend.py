@@ -8,7 +8,7 @@ import numpy as np
 from credalpc.arrays import Floats
 from credalpc.circuit import Circuit
 from credalpc.data.rows import Rows
-from credalpc.learn.base import Structure, TrainingSet, check_range, check_whole
+from credalpc.learn.base import Structure
 from credalpc.learn.forest import Forest
 from credalpc.learn.learnspn import LearnSPN
 from credalpc.learn.mixture import GaussianMixture
@@ -19,6 +19,8 @@ from credalpc.learn.regions.ratspn import RatSPN
 from credalpc.learn.validation import folds_of, normalize
 from credalpc.model.nodes import Node, Sum
 from credalpc.queries.likelihood import log_likelihood
+from credalpc.recipes import check_range, check_whole
+from credalpc.train.data import TrainingSet
 
 _FEWEST_ROWS, _MOST_ROWS = 20, 50_000
 _COMPONENTS = (1, 3, 8, 20, 50)

@@ -3,12 +3,13 @@
 import numpy as np
 
 from credalpc.arrays import Floats, Ints
-from credalpc.learn.base import Structure, TrainingSet
-from credalpc.learn.marginals import VARIANCE_STRENGTH, Marginals, product, table_marginals
+from credalpc.learn.base import Structure
 from credalpc.learn.spanning import category_states, dependence_tree, states_of
 from credalpc.model.leaves.categorical import Categorical, Indicator
 from credalpc.model.leaves.gaussian import Gaussian
 from credalpc.model.nodes import Node, Sum
+from credalpc.train.data import TrainingSet
+from credalpc.train.marginals import VARIANCE_STRENGTH, Marginals, product, table_marginals
 
 #: Beyond this many, the categories of a column share states.
 _MOST_CATEGORIES = 32

@@ -7,7 +7,7 @@ import numpy as np
 
 from credalpc.arrays import Floats, Ints
 from credalpc.engine.jit import jit
-from credalpc.learn.marginals import Marginals
+from credalpc.train.marginals import Marginals
 
 #: EM sees at most this many rows; the rest are only assigned.
 EM_ROWS = 4000

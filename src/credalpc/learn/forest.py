@@ -10,13 +10,15 @@ import numpy as np
 from credalpc.arrays import Floats
 from credalpc.circuit import Circuit
 from credalpc.engine.threads import parallel_map
-from credalpc.learn.base import Structure, TrainingSet, check_range, check_whole
+from credalpc.learn.base import Structure
 from credalpc.learn.binning import BinnedTable
 from credalpc.learn.conversion import convert_forest
 from credalpc.learn.growing import Grower, Tree
-from credalpc.learn.marginals import Marginals
 from credalpc.model.leaves.forest.trees import Splits, Trees
 from credalpc.model.nodes import Node, Sum
+from credalpc.recipes import check_range, check_whole
+from credalpc.train.data import TrainingSet
+from credalpc.train.marginals import Marginals
 
 #: Bins for each number. A classifier wants fine cuts; a density wants several rows in every bin.
 CLASSIFIER_BINS = 1024

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from credalpc.arrays import Floats, Ints
-from credalpc.learn.base import Structure, TrainingSet, check_range
+from credalpc.learn.base import Structure
 from credalpc.learn.binning import MISSING, BinnedTable
 from credalpc.learn.forest import CLASSIFIER_BINS, Forest
 from credalpc.model.leaves.binned import Bins, Codes
@@ -14,6 +14,8 @@ from credalpc.model.leaves.categorical import Indicator
 from credalpc.model.leaves.forest.trees import Trees
 from credalpc.model.leaves.kernel import LONGEST, KernelDensity
 from credalpc.model.nodes import Node, Product, Sum
+from credalpc.recipes import check_range
+from credalpc.train.data import TrainingSet
 
 #: Prediction takes time in proportion to the kernels' cells, so a larger table is sampled.
 _MOST_KERNELS = 32_000

@@ -8,13 +8,14 @@ import numpy as np
 
 from credalpc.arrays import Floats, Ints
 from credalpc.engine.threads import parallel_map
-from credalpc.learn.base import Structure, TrainingSet
+from credalpc.learn.base import Structure
 from credalpc.learn.chowliu import chow_liu
 from credalpc.learn.clustering import bisect
 from credalpc.learn.independence import RDC_ROWS, g_test_groups, rdc_groups
-from credalpc.learn.marginals import Marginals, product, table_marginals
 from credalpc.model.leaves.categorical import Indicator
 from credalpc.model.nodes import Node, Sum
+from credalpc.train.data import TrainingSet
+from credalpc.train.marginals import Marginals, product, table_marginals
 
 _SIGNIFICANCE = 1e-4
 #: By default strongly dependent columns are grouped first, and the rest among themselves if weakly dependent.

@@ -8,11 +8,13 @@ import numpy as np
 
 from credalpc.arrays import Floats, Ints
 from credalpc.engine.jit import jit
-from credalpc.learn.base import Structure, TrainingSet, check_range, check_whole
-from credalpc.learn.marginals import CATEGORY_STRENGTH, Marginals, product, table_marginals
+from credalpc.learn.base import Structure
 from credalpc.model.leaves.categorical import Categorical, Indicator
 from credalpc.model.leaves.multivariate import MultivariateGaussian
 from credalpc.model.nodes import Node, Sum
+from credalpc.recipes import check_range, check_whole
+from credalpc.train.data import TrainingSet
+from credalpc.train.marginals import CATEGORY_STRENGTH, Marginals, product, table_marginals
 
 #: With heavy tails a component is this mixture of multiples of its covariance, which is near a Student's t.
 _TAIL_SCALES, _TAIL_WEIGHTS = np.array([0.65, 1.5, 5.0]), np.array([0.55, 0.38, 0.07])

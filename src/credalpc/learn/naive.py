@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from credalpc.learn.base import Structure, TrainingSet
-from credalpc.learn.marginals import product, table_marginals
+from credalpc.learn.base import Structure
 from credalpc.learn.perclass import PerClass
 from credalpc.model.nodes import Node
+from credalpc.train.data import TrainingSet
+from credalpc.train.marginals import product, table_marginals
 
 
 class NaiveBayes(Structure):

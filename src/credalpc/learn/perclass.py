@@ -5,10 +5,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from credalpc.learn.base import Structure, TrainingSet
-from credalpc.learn.marginals import Marginals, Subset, product
+from credalpc.learn.base import Structure
 from credalpc.model.leaves.categorical import Indicator
 from credalpc.model.nodes import Node, Sum
+from credalpc.train.data import TrainingSet
+from credalpc.train.marginals import Marginals, Subset, product
 
 
 class PerClass(Structure):

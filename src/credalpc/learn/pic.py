@@ -8,14 +8,16 @@ from sklearn.base import clone
 
 from credalpc.circuit import Circuit
 from credalpc.integral import IntegralCircuit, Quadrature
-from credalpc.learn.base import Structure, TrainingSet, check_range
-from credalpc.learn.marginals import table_marginals
+from credalpc.learn.base import Structure
 from credalpc.learn.perclass import PerClass
 from credalpc.learn.regions.base import RegionStructure
 from credalpc.model.nodes import Node
 from credalpc.quadrature.rules import Domain, Rule, check_domain
 from credalpc.quadrature.skeleton import Network, Sharing, Skeleton
+from credalpc.recipes import check_range
 from credalpc.train.adam import Adam
+from credalpc.train.data import TrainingSet
+from credalpc.train.marginals import table_marginals
 
 _NETWORK_RATE = 0.005
 # At a linear layer's usual scale the tanh units start almost linear, and sharp integrands take long to form.

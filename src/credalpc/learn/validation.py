@@ -9,9 +9,9 @@ import numpy as np
 from credalpc.arrays import Floats, Ints
 from credalpc.circuit import Circuit
 from credalpc.data.rows import Rows
-from credalpc.learn.base import TrainingSet
-from credalpc.learn.copies import distinct, originals
 from credalpc.queries.classes import ClassQueries
+from credalpc.train.copies import distinct, originals
+from credalpc.train.data import TrainingSet
 
 _FOLDS = 5
 #: No more folds are used once this many rows are held out, and no fold is larger than the second figure.

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from credalpc.circuit import Circuit
-from credalpc.learn.base import TrainingSet
-from credalpc.learn.marginals import table_marginals
 from credalpc.model.layout import Layout
 from credalpc.model.leaves.gaussian import Gaussian
 from credalpc.train.base import Trainer
+from credalpc.train.data import TrainingSet
+from credalpc.train.marginals import table_marginals
 
 if TYPE_CHECKING:
     from credalpc.deep.module import Differentiable

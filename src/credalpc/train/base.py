@@ -1,32 +1,52 @@
 """What every trainer offers."""
 
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
 from credalpc.circuit import Circuit
 from credalpc.engine.threads import thread_count
 from credalpc.errors import DataError
-from credalpc.learn.base import TrainingSet
 from credalpc.queries.asking import rows_of
 from credalpc.queries.query import position
+from credalpc.recipes import Recipe
+from credalpc.train.data import TrainingSet
 
 
-class Trainer(BaseEstimator):
+@runtime_checkable
+class Learner(Protocol):
+    """A structure, as far as a trainer needs one."""
+
+    def read(self, X: Any) -> TrainingSet: ...
+
+    def learn(self, data: TrainingSet, rng: np.random.Generator, trainer: Any) -> Circuit: ...
+
+
+class Trainer(Recipe):
     """Parameters of a way to fit a circuit's weights and leaves, reachable by scikit-learn's searches."""
 
     def train(self, circuit: Circuit, data: TrainingSet, rng: np.random.Generator) -> Circuit:
         """Return a circuit of the same structure, fitted to rows over the same variables in the same order."""
         raise NotImplementedError
 
-    def fit(self, circuit: Circuit, X: Any, target: str | None = None, random_state: Any = None) -> Circuit:
-        """Return a copy of any circuit with its parameters fitted to a table, in which cells may be missing.
+    def fit(
+        self, circuit: Circuit | Learner, X: Any, target: str | None = None, random_state: Any = None
+    ) -> Circuit:
+        """Return a circuit with its parameters fitted to a table, in which cells may be missing.
 
-        ``target`` names the class column, for a trainer that treats it apart.
+        Parameters
+        ----------
+        circuit : Circuit or structure
+            A circuit is left as it is. A structure, such as ``QuadTree()``, is first laid out over the table.
+        target : str, optional
+            A circuit's class column, for a trainer that treats it apart.
         """
+        if isinstance(circuit, Learner):
+            if target is not None:
+                raise ValueError("a structure is fitted as a density here; for classes use CredalClassifier")
+            return circuit.learn(circuit.read(X), np.random.default_rng(random_state), self)
         if not isinstance(circuit, Circuit):
-            raise ValueError(f"only a precise Circuit can be trained, not {circuit!r}")
+            raise ValueError(f"only a precise Circuit or a structure can be trained, not {circuit!r}")
         layout = circuit.layout
         values = rows_of(layout, X).matrix()
         if not len(values):

@@ -5,13 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from credalpc.arrays import Bools
-from credalpc.learn.base import TrainingSet
-from credalpc.learn.marginals import Subset, table_marginals
 from credalpc.model.freeze import freeze
 from credalpc.model.layout import LEAF, Layout
 from credalpc.model.leaves.base import Leaf
 from credalpc.model.leaves.categorical import Indicator
 from credalpc.model.nodes import Node, Product, Sum, in_order
+from credalpc.train.data import TrainingSet
+from credalpc.train.marginals import Subset, table_marginals
 
 
 def _branches(root: Node, target: str) -> tuple[Sum, list[tuple[int, Node]]] | None:

@@ -9,11 +9,12 @@ import numpy as np
 from credalpc.arrays import Floats, Ints
 from credalpc.circuit import Circuit
 from credalpc.errors import ImpossibleEvidenceError
-from credalpc.learn.base import TrainingSet, check_range, check_whole
-from credalpc.learn.marginals import table_marginals
 from credalpc.model.layout import Layout
+from credalpc.recipes import check_range, check_whole
 from credalpc.train.base import Trainer
 from credalpc.train.branches import train_by_class
+from credalpc.train.data import TrainingSet
+from credalpc.train.marginals import table_marginals
 from credalpc.train.passes import Passes
 
 #: With fewer validation rows, stopping on them would be chance; more would tell nothing new.

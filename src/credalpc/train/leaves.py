@@ -4,7 +4,6 @@ import numpy as np
 
 from credalpc.arrays import Bools, Floats, Ints
 from credalpc.data.rows import Rows
-from credalpc.learn.marginals import Marginals
 from credalpc.model.freeze import freeze
 from credalpc.model.layout import Layout
 from credalpc.model.leaves.base import Leaf
@@ -13,6 +12,7 @@ from credalpc.model.nodes import Sum
 from credalpc.queries.likelihood import unit_log_likelihoods
 from credalpc.tiles.kernels import NEVER
 from credalpc.tiles.matrices import Reals
+from credalpc.train.marginals import Marginals
 
 
 def scales_of(whole: Marginals, columns: Ints) -> Scales:

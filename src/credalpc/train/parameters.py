@@ -7,7 +7,6 @@ import numpy as np
 
 from credalpc.arrays import Floats, Ints
 from credalpc.engine.threads import parallel_map
-from credalpc.learn.marginals import Marginals
 from credalpc.model.layout import Layout, spans
 from credalpc.model.leaves.base import Leaf
 from credalpc.model.leaves.categorical import Categorical
@@ -15,6 +14,7 @@ from credalpc.tiles.kernels import DENSE, LOOKUP, NEVER, PRODUCT, reweigh
 from credalpc.tiles.matrices import Reals
 from credalpc.tiles.schedule import MOST_LOOKED_UP, Operation, Segment
 from credalpc.train.leaves import ExponentialUnits, GivenLeaf
+from credalpc.train.marginals import Marginals
 
 #: From this many parameters on, float32 is worth its rounding.
 _MANY = 20_000

@@ -7,13 +7,13 @@ import numpy as np
 
 from credalpc.arrays import Floats, Ints
 from credalpc.engine.threads import parallel_map
-from credalpc.learn.marginals import Marginals
 from credalpc.model.layout import Layout
 from credalpc.model.leaves.base import Leaf
 from credalpc.tiles import kernels
 from credalpc.tiles.kernels import FLOW, LN2, LOGS, NEVER, VALUE
 from credalpc.tiles.matrices import LANES, Reals, aligned_zeros
 from credalpc.tiles.schedule import Operation, cost, flow_rows, in_parts, operations, tables
+from credalpc.train.marginals import Marginals
 from credalpc.train.parameters import Parameters
 
 #: A tile has as many rows as keep its values within this many bytes, up to this many.

@@ -5,14 +5,16 @@ from typing import get_args
 import numpy as np
 
 from credalpc.arrays import Ints
-from credalpc.learn.base import Structure, TrainingSet, check_whole
-from credalpc.learn.marginals import product, table_marginals
+from credalpc.learn.base import Structure
 from credalpc.learn.regions.graph import RegionGraph
 from credalpc.learn.regions.inputs import Inputs, Leaves
 from credalpc.learn.regions.layers import Layer, Layers
 from credalpc.model.leaves.categorical import Indicator
 from credalpc.model.nodes import Node, Sum
+from credalpc.recipes import check_whole
+from credalpc.train.data import TrainingSet
 from credalpc.train.em import EM
+from credalpc.train.marginals import product, table_marginals
 
 
 def feature_columns(data: TrainingSet) -> Ints:

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from credalpc.learn.base import TrainingSet
 from credalpc.learn.regions.base import RegionStructure, feature_columns
 from credalpc.learn.regions.graph import RegionGraph
 from credalpc.learn.regions.inputs import Leaves
 from credalpc.learn.regions.layers import Layer
 from credalpc.learn.spanning import dependence_tree, states_of
+from credalpc.train.data import TrainingSet
 
 #: Enough to rank the dependences, which is all that the tree needs.
 _STATES, _MOST_ROWS = 4, 20_000

@@ -8,12 +8,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from credalpc.learn.base import TrainingSet, check_whole
-from credalpc.learn.marginals import Marginals, Subset, table_marginals
 from credalpc.learn.regions.base import RegionStructure, feature_columns
 from credalpc.learn.regions.graph import RegionGraph
 from credalpc.learn.regions.inputs import Leaves
 from credalpc.learn.regions.layers import Layer
+from credalpc.recipes import check_whole
+from credalpc.train.data import TrainingSet
+from credalpc.train.marginals import Marginals, Subset, table_marginals
 
 # Regions by row and column. One that lies outside the image is absent.
 Grid = dict[tuple[int, int], int]

@@ -7,11 +7,11 @@ from typing import Literal
 import numpy as np
 
 from credalpc.arrays import Floats, Ints
-from credalpc.learn.marginals import Marginals
 from credalpc.model.leaves.binomial import Binomial
 from credalpc.model.leaves.categorical import Categorical
 from credalpc.model.leaves.gaussian import Gaussian
 from credalpc.model.nodes import Node
+from credalpc.train.marginals import Marginals
 
 Leaves = Literal["auto", "categorical", "binomial", "gaussian"]
 #: The deviation of the noise on a unit's log-probabilities.

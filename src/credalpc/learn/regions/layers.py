@@ -7,9 +7,9 @@ from typing import Literal
 import numpy as np
 
 from credalpc.arrays import Floats, Ints
-from credalpc.learn.marginals import product
 from credalpc.learn.regions.graph import Region, RegionGraph
 from credalpc.model.nodes import Mix, Node, Outer, Sum
+from credalpc.train.marginals import product
 
 Layer = Literal["cp", "cp-t", "tucker"]
 #: At first, unit k of a sum gives this much weight to unit k of its child. Weights that are all random would

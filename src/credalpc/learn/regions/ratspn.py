@@ -3,11 +3,12 @@
 import numpy as np
 
 from credalpc.arrays import Ints
-from credalpc.learn.base import TrainingSet, check_whole
 from credalpc.learn.regions.base import RegionStructure, feature_columns
 from credalpc.learn.regions.graph import RegionGraph
 from credalpc.learn.regions.inputs import Leaves
 from credalpc.learn.regions.layers import Layer
+from credalpc.recipes import check_whole
+from credalpc.train.data import TrainingSet
 
 
 class RatSPN(RegionStructure):

@@ -6,7 +6,7 @@ A model validated on copies of its own training rows looks perfect, so copies ar
 import numpy as np
 
 from credalpc.arrays import Ints
-from credalpc.learn.base import TrainingSet
+from credalpc.train.data import TrainingSet
 
 #: Fewer repeats than this, within a class, are taken to be natural: new rows will repeat old ones as often.
 _COPIED_SHARE = 0.3

@@ -9,10 +9,10 @@ import numpy as np
 from credalpc.arrays import Bools, Floats, Ints
 from credalpc.data.variables import Variable
 from credalpc.engine.jit import jit
-from credalpc.learn.base import TrainingSet
 from credalpc.model.leaves.categorical import Categorical
 from credalpc.model.leaves.gaussian import Gaussian
 from credalpc.model.nodes import Node, Product
+from credalpc.train.data import TrainingSet
 
 #: No leaf is narrower than this share of its column's scale.
 NARROWEST = 0.01
