@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from credalpc.formats.atomic import atomic_write
+from credalpc.errors import DataError
+from credalpc.formats.atomic import atomic_write, check_output
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
 
@@ -83,6 +84,29 @@ def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     write(tmp_path / "pipe")
     assert os.read(reader, 10) == b"new"
     os.close(reader)
+
+
+@posix
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_an_input_is_never_an_output(old, link):
+    link(old, old.with_name("link"))
+    for output, source in [(old.with_name("link"), old), (old, old.with_name("link"))]:
+        with pytest.raises(DataError, match="would overwrite the input"):
+            check_output(output, ["-", old.with_name("absent"), source])
+    with pytest.raises(DataError, match="no folder"):
+        check_output(old.parent / "absent" / "out.csv", [])
+
+
+@pytest.mark.parametrize(("stream", "call"), [("stdin", "Path(name), ['-']"), ("stdout", "None, [name]")])
+def test_nor_is_a_file_that_the_shell_redirects(old, stream, call):
+    script = (
+        "import sys; from pathlib import Path; from credalpc.formats.atomic import check_output\n"
+        f"name = sys.argv[1]; check_output({call})"
+    )
+    with old.open("a+b") as file:
+        command = [sys.executable, "-c", script, old]
+        outcome = subprocess.run(command, stderr=subprocess.PIPE, check=False, **{stream: file})
+    assert b"would overwrite the input" in outcome.stderr
 
 
 def test_an_error_names_the_destination(tmp_path):

@@ -9,6 +9,7 @@ from credalpc.cli.console import remark, say, show_table, working
 from credalpc.cli.info import print_json
 from credalpc.cli.models import features, load_model, need_classifier, open_for, show_notes
 from credalpc.cli.options import Epsilon, Jobs, Json, ModelPath, TablePath, reads_table
+from credalpc.formats.atomic import atomic_write, check_output
 from credalpc.tables.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -70,8 +71,6 @@ def evaluate(
     Use rows that it was not fitted on, or else --folds.
     """
     from credalpc import evaluation
-    from credalpc.formats.atomic import atomic_write
-    from credalpc.tables.writing import check_output
 
     if report is not None:
         check_output(report, [model, table])

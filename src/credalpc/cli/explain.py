@@ -36,7 +36,9 @@ def _chosen(
                 picked = model.decide(frame.iloc[part])["reason"].notna()
             rows = start + np.flatnonzero(picked)[:left]
             if len(rows):
-                carried = [{name: cells[row] for name, cells in piece.carried.items()} for row in rows]
+                carried = [
+                    {name: cells[row].as_py() for name, cells in piece.carried.items()} for row in rows
+                ]
                 yield frame.iloc[rows], piece.numbers[rows].tolist(), carried
             if not (left := left - len(rows)):
                 return

@@ -11,6 +11,7 @@ from credalpc.cli.info import describe_fit, show_columns
 from credalpc.cli.models import show_notes
 from credalpc.cli.options import Jobs, TablePath, reads_table
 from credalpc.data.variables import Kind
+from credalpc.formats.atomic import check_output
 from credalpc.tables.options import ReadOptions
 
 
@@ -69,7 +70,6 @@ def fit(
 
     from credalpc.cli.settings import parse_costs, parse_epsilon, parse_structure, parse_training
     from credalpc.tables.training import read_training
-    from credalpc.tables.writing import check_output
 
     check_output(output, [table])
     settings = {"structure": parse_structure(structure), "random_state": seed, "n_jobs": jobs}

@@ -10,6 +10,7 @@ import typer
 from credalpc.cli.console import say, show_table
 from credalpc.cli.models import circuit_of, is_classifier, load_model
 from credalpc.cli.options import Json, ModelPath
+from credalpc.formats.atomic import atomic_write, check_output
 
 _SET_ASIDE = {"identifier": "an identifier", "constant": "the same in every row", "empty": "empty"}
 
@@ -106,8 +107,6 @@ def draw(
 ) -> None:
     """Draw a model's circuit, or print it as DOT text."""
     from credalpc.formats import drawing
-    from credalpc.formats.atomic import atomic_write
-    from credalpc.tables.writing import check_output
 
     layout = circuit_of(load_model(model)).layout
     if output is None:

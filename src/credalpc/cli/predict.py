@@ -3,7 +3,6 @@
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,33 +11,37 @@ import typer
 from credalpc.cli.console import Bar, remark, working
 from credalpc.cli.models import features, is_classifier, load_model, open_for
 from credalpc.cli.options import Epsilon, Jobs, ModelPath, TablePath, reads_table
+from credalpc.formats.atomic import check_output
 from credalpc.tables.options import ReadOptions
 
 if TYPE_CHECKING:
     from credalpc.tables.scoring import ScoringTable
 
 
-def _answers(model: Any, frame: Any) -> Any:
-    import pandas as pd
-
+def _answers(model: Any, frame: Any) -> Iterator[tuple[slice, dict[str, Any]]]:
+    """The columns to write, for consecutive parts of the frame."""
     if is_classifier(model):
-        return model.decide(frame)
+        yield from model.decide_parts(model.encode(frame))
+        return
     scores = model.score_samples(frame) if hasattr(model, "score_samples") else model.log_likelihood(frame)
     if hasattr(scores, "lower"):
-        return pd.DataFrame({"lower": scores.lower, "upper": scores.upper, "exact": scores.exact})
-    return pd.DataFrame({"log_likelihood": scores})
+        yield slice(None), {"lower": scores.lower, "upper": scores.upper, "exact": scores.exact}
+    else:
+        yield slice(None), {"log_likelihood": scores}
 
 
-def _scored(model: Any, table: "ScoringTable", bar: Bar, tally: Counter[str]) -> Iterator[Any]:
+def _scored(model: Any, table: "ScoringTable", bar: Bar, tally: Counter[str]) -> Iterator[dict[str, Any]]:
     for piece in table:
-        answers = _answers(model, features(model, piece.frame))
-        tally["rows"] += len(answers)
-        if "reason" in answers:
-            tally.update(answers["reason"].value_counts().to_dict())
-        for position, (name, cells) in enumerate(piece.carried.items()):
-            answers.insert(position, f"input_{name}" if name in answers else name, cells)
+        for part, answers in _answers(model, features(model, piece.frame)):
+            if reasons := answers.get("reason"):
+                tally.update({why: (reasons.codes == code).sum() for code, why in enumerate(reasons.levels)})
+            carried = {
+                f"input_{name}" if name in answers else name: cells[part]
+                for name, cells in piece.carried.items()
+            }
+            yield carried | answers
+        tally["rows"] += len(piece.numbers)
         bar("Predicting", tally["rows"], table.source.estimated_rows)
-        yield answers
 
 
 @reads_table
@@ -64,24 +67,21 @@ def predict(
     Each row gets a class, probability bounds, a set of classes and a robustness; under a model without
     classes, its log-likelihood. The table may be larger than memory.
     """
-    from credalpc.tables.writing import check_output, write_csv, write_table
+    from credalpc.tables.writing import write_csv, write_table
 
     output = None if str(output) == "-" else output
-    if output is not None:
-        check_output(output, [model, table])
+    check_output(output, [model, table])
     tally: Counter[str] = Counter()
     with working(bar=output is not None or not sys.stdout.isatty()) as bar:
         bar("Predicting")
         loaded = load_model(model, jobs, epsilon)
         with open_for(loaded, table, reading, carry=keep or ()) as opened:
-            frames = _scored(loaded, opened, bar, tally)
-            # The first piece may wait for the compiler, where Ctrl-C gets no chance to remove a draft file.
-            started = chain([next(frames)], frames)
+            pieces = _scored(loaded, opened, bar, tally)
             if output is None:
-                write_csv(started, sys.stdout.buffer)
+                write_csv(pieces, sys.stdout.buffer)
                 sys.stdout.flush()
             else:
-                write_table(started, output)
+                write_table(pieces, output)
     summary = f"Scored {tally['rows']:,} row{'s' * (tally['rows'] != 1)}"
     if is_classifier(loaded):
         ambiguous, novel = tally["ambiguous"], tally["novel"]

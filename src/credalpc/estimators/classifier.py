@@ -3,7 +3,7 @@
 import copy
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
@@ -352,17 +352,17 @@ class CredalClassifier(ClassifierMixin, CircuitEstimator):
             may err on the side of caution; ``decision``, the class or None to defer; and the ``reason`` for
             deferring, ``"novel"`` or ``"ambiguous"``, or None.
         """
-        rows, queries, levels = self.encode(X), self.class_queries(soft), self._levels(epsilon)
-        columns: dict[str, NDArray[Any]] = {}
+        rows = self.encode(X)
+        return decisions.as_frame(self.decide_parts(rows, epsilon, soft=soft), len(rows), X)
+
+    def decide_parts(self, rows: Rows, epsilon: Any = None, *, soft: Soft = None) -> Iterator[decisions.Part]:
+        """The columns of `decide` for consecutive parts of encoded rows, with labels as codes."""
+        queries, levels = self.class_queries(soft), self._levels(epsilon)
         # A table without rows still has its columns.
         for part, block in rows.parts(width=16 + 4 * len(self.classes_)) if len(rows) else [(slice(0), rows)]:
-            for name, cells in self._decide(queries, block, levels).items():
-                if name not in columns:
-                    columns[name] = np.empty(len(rows), dtype=cells.dtype)
-                columns[name][part] = cells
-        return decisions.as_frame(columns, X)
+            yield part, decisions.columns(self._decide(queries, block, levels), self.classes_)
 
-    def _decide(self, queries: ClassQueries, rows: Rows, levels: list[float]) -> dict[str, NDArray[Any]]:
+    def _decide(self, queries: ClassQueries, rows: Rows, levels: list[float]) -> decisions.Findings:
         posterior = queries.posterior(rows)
         best = queries.best(posterior)
         bounds = queries.bounds(rows, max(levels), best)
@@ -374,17 +374,16 @@ class CredalClassifier(ClassifierMixin, CircuitEstimator):
                 queries, Rows.of(rows.chunk(0, len(rows))[unsure], rows.columns), levels
             )
             exact[unsure] &= exact_sets
-        labels = np.fromiter(map(plain, self.classes_), dtype=object)
-        return {
-            "prediction": (self.classes_ if self.classes_.dtype.kind in "biuf" else labels)[best],
-            "probability": posterior[np.arange(len(rows)), best],
-            "lower": np.asarray(bounds.lower),
-            "upper": np.asarray(bounds.upper),
-            "set": decisions.label_sets(sets, labels),
-            "robustness": robustness,
-            "exact": exact & bounds.exact,
-            **decisions.verdicts(sets, self._novel(rows), labels),
-        }
+        return decisions.Findings(
+            best,
+            posterior[np.arange(len(rows)), best],
+            np.asarray(bounds.lower),
+            np.asarray(bounds.upper),
+            sets,
+            robustness,
+            exact & bounds.exact,
+            self._novel(rows),
+        )
 
     def _levels(self, epsilon: Any) -> list[float]:
         """One level for all the classes, or one for each."""

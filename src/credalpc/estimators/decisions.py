@@ -1,15 +1,23 @@
 """The table of decisions: a class for each row, or a deferral and its reason."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from credalpc.arrays import Bools
+from credalpc.arrays import Bools, Floats, Ints
+from credalpc.data.cells import plain
+from credalpc.data.tables import Coded, Column
 from credalpc.wrappers import unwrap
 
 if TYPE_CHECKING:
     import pandas as pd
+
+#: Some rows of the table: which they are, and their columns.
+Part = tuple[slice, dict[str, Column]]
+
+_FEW_CLASSES = 16
 
 
 def decide(model: Any, X: Any, **options: Any) -> "pd.DataFrame":
@@ -24,34 +32,69 @@ def decide(model: Any, X: Any, **options: Any) -> "pd.DataFrame":
     return table
 
 
-def label_sets(sets: Bools, labels: NDArray[np.object_]) -> NDArray[np.object_]:
-    """Each row's classes as a tuple. Rows with the same set share one."""
-    packed = np.packbits(sets, axis=1)
-    keys = (
-        packed[:, 0]
-        if packed.shape[1] == 1
-        else np.ascontiguousarray(packed).view(f"V{packed.shape[1]}")[:, 0]
-    )
-    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
-    return np.fromiter((tuple(labels[sets[row]]) for row in first), dtype=object, count=len(first))[which]
+class Findings(NamedTuple):
+    """What a classifier found for some rows. The probability and its bounds are those of the ``best`` class."""
+
+    best: Ints
+    probability: Floats
+    lower: Floats
+    upper: Floats
+    sets: Bools
+    robustness: Floats
+    exact: Bools
+    novel: Bools
 
 
-def verdicts(sets: Bools, novel: Bools, labels: NDArray[np.object_]) -> dict[str, NDArray[np.object_]]:
-    """The columns ``decision`` and ``reason``. A row that is both novel and ambiguous is called novel."""
-    reason = np.where(novel, 2, sets.sum(axis=1) != 1)
+def columns(found: Findings, classes: NDArray[Any]) -> dict[str, Column]:
+    """The table's columns. A row that is both novel and ambiguous is called novel."""
+    labels = [plain(label) for label in classes]
+    sets = _coded_sets(found.sets, labels)
+    ambiguous = np.array([len(members) != 1 for members in sets.levels], dtype=bool)[sets.codes]
+    reason = np.maximum(ambiguous, 2 * found.novel) - 1
     return {
-        "decision": np.where(reason == 0, labels[sets.argmax(axis=1)], np.array(None)),
-        "reason": np.array([None, "ambiguous", "novel"], dtype=object)[reason],
+        "prediction": classes[found.best] if classes.dtype.kind in "biuf" else Coded(found.best, labels),
+        "probability": found.probability,
+        "lower": found.lower,
+        "upper": found.upper,
+        "set": sets,
+        "robustness": found.robustness,
+        "exact": found.exact,
+        # A set always holds the best class.
+        "decision": Coded(np.where(reason < 0, found.best, -1), labels),
+        "reason": Coded(reason, ["ambiguous", "novel"]),
     }
 
 
-def as_frame(columns: dict[str, NDArray[Any]], X: Any) -> "pd.DataFrame":
-    """The columns as a frame, with the index of a pandas ``X``."""
+def _coded_sets(sets: Bools, labels: list[Any]) -> Coded:
+    """Each row's classes as a tuple."""
+    if len(labels) <= _FEW_CLASSES:
+        # A set's bits are then a small number, which can be counted where others must be sorted.
+        keys = sets @ (1 << np.arange(len(labels)))
+        seen = np.bincount(keys, minlength=1) > 0
+        codes = (np.cumsum(seen) - 1)[keys]
+        distinct = np.flatnonzero(seen)[:, None] >> np.arange(len(labels)) & 1
+    else:
+        packed = np.ascontiguousarray(np.packbits(sets, axis=1))
+        _, first, codes = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], True, True)
+        distinct = sets[first]
+    return Coded(codes, [tuple(labels[at] for at in np.flatnonzero(row)) for row in distinct])
+
+
+def as_frame(parts: Iterable[Part], rows: int, X: Any) -> "pd.DataFrame":
+    """Consecutive parts of the table as one frame, with the index of a pandas ``X``."""
     import pandas as pd
 
+    whole: dict[str, NDArray[Any]] = {}
+    for part, some in parts:
+        for name, cells in some.items():
+            if isinstance(cells, Coded):
+                cells = np.fromiter([*cells.levels, None], dtype=object)[cells.codes]
+            if name not in whole:
+                whole[name] = np.empty(rows, dtype=cells.dtype)
+            whole[name][part] = cells
     # Stated types keep None as None, and spare pandas from copying every label into a text column.
-    series = {name: pd.Series(cells, dtype=cells.dtype, copy=False) for name, cells in columns.items()}
-    frame = pd.DataFrame(series, copy=False)
+    series = {name: pd.Series(cells, dtype=cells.dtype, copy=False) for name, cells in whole.items()}
+    table = pd.DataFrame(series, copy=False)
     if hasattr(X, "iloc"):
-        frame.index = X.index
-    return frame
+        table.index = X.index
+    return table

@@ -1,13 +1,36 @@
-"""Writing a file so that a kill or a full disk leaves the old one whole."""
+"""Writing a file without loss: never over an input, and so that a kill or a full disk leaves the old one whole."""
 
 import errno
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+import stat
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+from credalpc.errors import DataError
+
+_STANDARD_INPUT, _STANDARD_OUTPUT = 0, 1
+
+
+def check_output(path: Path | None, inputs: Iterable[str | Path]) -> None:
+    """Refuse, before any work is done, an output that is one of the inputs or has nowhere to go.
+
+    None is standard output and ``-`` is standard input, either of which a shell may have tied to a file.
+    """
+    if path is not None and path.is_dir():
+        raise DataError(f"cannot write {path}: it is a folder")
+    if path is not None and not path.parent.is_dir():
+        raise DataError(f"cannot write {path}: there is no folder {path.parent}")
+    for source in inputs:
+        with suppress(OSError):  # What does not exist cannot be overwritten.
+            read = os.stat(_STANDARD_INPUT if source == "-" else source)  # noqa: PTH116
+            written = os.stat(path or _STANDARD_OUTPUT)  # noqa: PTH116
+            if stat.S_ISREG(read.st_mode) and os.path.samestat(read, written):
+                name = path or "standard output"
+                raise DataError(f"writing to {name} would overwrite the input {source}; choose another file")
 
 
 @contextmanager

@@ -15,13 +15,13 @@ from credalpc.data.variables import Variable
 from credalpc.tables.cells import CellReader, Column
 from credalpc.tables.columns import column_names, find_column, match_columns
 from credalpc.tables.options import AUTOMATIC, ReadOptions
-from credalpc.tables.overlap import overlapped
+from credalpc.tables.overlap import produced_ahead
 from credalpc.tables.sources import Batch, Source, is_text, open_source
 
 
 @dataclass(frozen=True)
 class Piece:
-    """Consecutive rows: the model's variables, the columns carried along, and the rows' numbers."""
+    """Consecutive rows: the model's variables, the Arrow columns carried along, and the rows' numbers."""
 
     frame: Any
     carried: dict[str, Any]
@@ -50,19 +50,16 @@ class ScoringTable:
         self.source = source
 
     def __iter__(self) -> Iterator[Piece]:
-        return overlapped(self._convert, self.source.batches)
+        return produced_ahead(map(self._convert, self.source.batches))
 
     def whole(self) -> Piece:
-        """All the pieces as one, in memory."""
+        """All the pieces as one, in memory, without the columns carried along."""
         pieces = list(self)
         # Pieces may differ in their unknown categories.
         texts = {variable.name: object for variable, _ in self._columns if variable.kind == "category"}
         frame = pd.concat([piece.frame.astype(texts) for piece in pieces], ignore_index=True)
-        carried = {
-            name: pd.concat([pd.Series(p.carried[name]) for p in pieces]).array for name in self._carried
-        }
         numbers = np.concatenate([piece.numbers for piece in pieces])
-        return Piece(frame.astype(dict.fromkeys(texts, "category")), carried, numbers)
+        return Piece(frame.astype(dict.fromkeys(texts, "category")), {}, numbers)
 
     def _convert(self, batch: Batch) -> Piece:
         columns = [(v, Column(v.name, batch.columns[index], batch.numbers)) for v, index in self._columns]
@@ -80,8 +77,10 @@ class ScoringTable:
 
 def _as_written(cells: Any) -> Any:
     if is_text(cells):
-        cells = pc.replace_substring_regex(pc.utf8_trim_whitespace(cells), "^'(.*)'$", r"\1")
-    return pd.arrays.ArrowExtensionArray(cells)
+        cells = pc.utf8_trim_whitespace(cells)
+        if pc.any(pc.starts_with(cells, "'")).as_py():
+            cells = pc.replace_substring_regex(cells, "^'(.*)'$", r"\1")
+    return cells
 
 
 @contextmanager

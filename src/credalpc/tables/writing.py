@@ -2,93 +2,80 @@
 
 import gzip
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from credalpc.data.tables import Coded
 from credalpc.errors import DataError
 from credalpc.formats.atomic import atomic_write
-from credalpc.tables.overlap import overlapped
+from credalpc.tables.overlap import consume_behind
+
+#: Some rows, by column: NumPy arrays of numbers, Arrow arrays or `Coded` labels.
+Columns = Mapping[str, Any]
 
 # A spreadsheet runs a cell that starts with one of these, unless it is a number or the sign alone.
 _FORMULA = r"^(\s*[=+@-]|[\t\r])"
 _HARMLESS = r"^[+-]([0-9]+\.?[0-9]*([eE][+-]?[0-9]+)?)?$"
 
 
-def check_output(path: Path, inputs: Iterable[str | Path]) -> None:
-    """Refuse, before any work is done, an output that is one of the inputs or has nowhere to go."""
-    if path.is_dir():
-        raise DataError(f"cannot write {path}: it is a folder")
-    if not path.parent.is_dir():
-        raise DataError(f"cannot write {path}: there is no folder {path.parent}")
-    for source in map(Path, inputs):
-        if path.exists() and source.exists() and path.samefile(source):
-            raise DataError(f"the output {path} would overwrite the input {source}; choose another name")
-
-
-def write_table(frames: Iterable[Any], path: Path) -> None:
-    """Write data frames as one table, atomically, in the format that the path's ending names."""
+def write_table(pieces: Iterator[Columns], path: Path) -> None:
+    """Write at least one piece as one table, atomically, in the format that the path's ending names."""
     endings = [ending.lower() for ending in path.suffixes[-2:]]
     if endings and endings[-1] in (".xlsx", ".xls", ".ods"):
         raise DataError(f"cannot write {path}: write a .csv file, which spreadsheets open")
     separator = "\t" if ".tsv" in endings else ","
+    # The first piece may wait for the compiler, where Ctrl-C gets no chance to remove a draft file.
+    pieces = chain([next(pieces)], pieces)
     with atomic_write(path) as file:
         if endings[-1:] == [".parquet"]:
-            _write_parquet(frames, file)
+            _write_parquet(pieces, file)
         elif endings[-1:] == [".gz"]:
             with gzip.GzipFile("", "wb", compresslevel=1, fileobj=file) as packed:
-                write_csv(frames, packed, separator)
+                write_csv(pieces, packed, separator)
         else:
-            write_csv(frames, file, separator)
+            write_csv(pieces, file, separator)
 
 
-def write_csv(frames: Iterable[Any], file: IO[bytes] | gzip.GzipFile, separator: str = ",") -> None:
-    """Write data frames as one UTF-8 table. Numbers keep every digit."""
-    for index, (names, lines) in enumerate(overlapped(lambda frame: _lines(frame, separator), frames)):
-        for rest in [memoryview(names.encode())] * (index == 0) + [memoryview(lines)]:
-            # Unbuffered standard output may take only part of what it is given.
-            while len(rest):
-                rest = rest[file.write(rest) :]
+def write_csv(pieces: Iterator[Columns], file: IO[bytes] | gzip.GzipFile, separator: str = ",") -> None:
+    """Write at least one piece as one UTF-8 table. Numbers keep every digit."""
+
+    def write(columns: Columns) -> None:
+        rest = _lines(columns, separator)
+        # Unbuffered standard output may take only part of what it is given.
+        while len(rest):
+            rest = rest[file.write(rest) :]
+
+    first = next(pieces)
+    header = {name: pa.array([name]) for name in first}
+    consume_behind(write, chain([header, first], pieces))
 
 
-def _lines(frame: Any, separator: str) -> tuple[str, Any]:
-    """The header's line, and a buffer with the rows' lines."""
-    names = _fields(pa.array([str(name) for name in frame.columns]), separator).to_pylist()
-    fields = [_column_fields(_arrow(column), separator) for _, column in frame.items()]
-    lines = pc.binary_join_element_wise(*fields, separator, null_handling="replace")
-    ended = pa.ListArray.from_arrays([0, len(lines) + 1], pa.concat_arrays([lines, pa.array([""])]))
-    return separator.join(names) + "\n", pc.binary_join(ended, "\n")[0].as_buffer()
+def _lines(columns: Columns, separator: str) -> memoryview:
+    *fields, last = (_fields(cells, separator) for cells in columns.values())
+    ended = pc.binary_join_element_wise(last, "", "\n", null_handling="replace")
+    lines = pc.binary_join_element_wise(*fields, ended, separator, null_handling="replace")
+    # An Arrow array keeps its texts one after another, so they already are the file's bytes.
+    _, offsets, text = lines.buffers()
+    return memoryview(text)[: np.frombuffer(offsets, np.int32)[len(lines)]]
 
 
-def _text(value: Any) -> str:
-    return "|".join(map(str, value)) if isinstance(value, tuple) else str(value)
-
-
-def _arrow(column: Any) -> Any:
-    """A pandas column as an Arrow array. Python objects become text, with | between a tuple's members."""
-    if column.dtype == object or isinstance(column.dtype, pd.CategoricalDtype):
-        codes, values = pd.factorize(column)
-        texts = pa.array([_text(value) for value in values], pa.string())
-        return pa.DictionaryArray.from_arrays(pa.array(codes.astype(np.int32), mask=codes < 0), texts)
-    array = pa.array(column)
-    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
-
-
-def _column_fields(array: Any, separator: str) -> Any:
-    if pa.types.is_dictionary(array.type):
-        return _fields(array.dictionary.cast(pa.string()), separator).take(array.indices)
+def _fields(cells: Any, separator: str) -> Any:
+    if isinstance(cells, Coded):
+        return _decoded(_quoted(_texts(cells.levels), separator), cells.codes)
+    array = _arrow(cells)
     if pa.types.is_boolean(array.type):
         return pc.if_else(array, "True", "False")
     text = array.cast(pa.string())
-    return text if pa.types.is_primitive(array.type) else _fields(text, separator)
+    return text if pa.types.is_primitive(array.type) else _quoted(text, separator)
 
 
-def _fields(text: Any, separator: str) -> Any:
+def _quoted(text: Any, separator: str) -> Any:
     """Text as CSV fields. An apostrophe in front stops a spreadsheet from taking one for a formula."""
     risky = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _HARMLESS))
     if pc.any(risky).as_py():
@@ -101,15 +88,31 @@ def _fields(text: Any, separator: str) -> Any:
     return text
 
 
-def _write_parquet(frames: Iterable[Any], file: IO[bytes]) -> None:
+def _texts(labels: list[Any]) -> Any:
+    """Labels as an Arrow array of text, with | between a tuple's members."""
+    texts = ["|".join(map(str, label)) if isinstance(label, tuple) else str(label) for label in labels]
+    return pa.array(texts, pa.string())
+
+
+def _decoded(levels: Any, codes: Any) -> Any:
+    return levels.take(pa.array(codes, mask=codes < 0))
+
+
+def _arrow(cells: Any) -> Any:
+    """A column as an Arrow array. Labels keep their type if all are numbers or booleans, and else are text."""
+    if not isinstance(cells, Coded):
+        return pa.array(cells, from_pandas=True) if isinstance(cells, np.ndarray) else cells
+    plain = all(isinstance(label, int | float) for label in cells.levels)
+    numbers = np.array(cells.levels if plain else None)
+    return _decoded(_texts(cells.levels) if numbers.dtype == object else pa.array(numbers), cells.codes)
+
+
+def _write_parquet(pieces: Iterator[Columns], file: IO[bytes]) -> None:
     import pyarrow.parquet
 
-    def plain(array: Any) -> Any:
-        return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+    def table(columns: Columns) -> Any:
+        return pa.table({name: _arrow(cells) for name, cells in columns.items()})
 
-    tables = (pa.table({name: plain(_arrow(column)) for name, column in frame.items()}) for frame in frames)
-    first = next(tables)
-    with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
-        writer.write_table(first)
-        for table in tables:
-            writer.write_table(table.cast(first.schema))
+    first = next(pieces)
+    with pyarrow.parquet.ParquetWriter(file, table(first).schema) as writer:
+        consume_behind(lambda columns: writer.write_table(table(columns)), chain([first], pieces))
