@@ -184,10 +184,10 @@ def test_float32_passes_agree_with_the_engine_and_add_over_rows(large):
     circuit, X = large
     passes, rows = passes_of(circuit, X), np.arange(len(X))
     assert passes.parameters.dtype == np.float32
-    np.testing.assert_allclose(passes.accumulate(X, rows), circuit.log_likelihood(X), rtol=1e-6)
+    np.testing.assert_allclose(passes.run(X, rows, 1.0), circuit.log_likelihood(X), rtol=1e-6)
     halves = [passes_of(circuit, X), passes_of(circuit, X)]
     for half, own in zip(halves, (rows[:77], rows[77:]), strict=True):
-        half.accumulate(X, own)
+        half.run(X, own, 1.0)
     total = sum(half.parameters.statistics for half in halves)
     np.testing.assert_allclose(total, passes.parameters.statistics, rtol=1e-4, atol=1e-9)
 
@@ -199,7 +199,7 @@ def test_no_row_underflows_among_sharp_units(layer, categories, features):
     circuit = cp.EM(5).fit(untrained(cp.RatSPN(2, 1, 20, layer=layer), X, categorical_features=features), X)
     X = encode(X, circuit.layout.variables).matrix()
     spliced = np.where(np.arange(600) % 2, X, X[::-1])
-    logs = passes_of(circuit, X).log_likelihood(spliced, np.arange(len(X)))
+    logs = passes_of(circuit, X).run(spliced, np.arange(len(X)), 0.0)
     np.testing.assert_allclose(logs, log_likelihood(circuit.layout, Rows.of(spliced)), rtol=1e-5)
 
 

@@ -40,7 +40,7 @@ def fill(X: Any, fillings: list[Filling]) -> Any:
         if array.dtype.names:
             array[array.dtype.names[position]][rows] = values
         else:
-            array = _filled(array, (rows, position), values)
+            array = _filled(array, (rows, *np.unravel_index(position, array.shape[1:])), values)
     return array
 
 

@@ -59,6 +59,7 @@ class Schema:
 
     columns: tuple[ColumnInfo, ...]
     named: bool
+    image: tuple[int, ...] | None = None  # the shape of each row, if they came as an array of images
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -73,6 +74,10 @@ class Schema:
     def align(self, X: Any, owner: str) -> Table:
         """Give a table the training names: by its own names where both have them, else by position."""
         table = as_table(X)
+        if table.image and self.image and _long_sides(table.image) != _long_sides(self.image):
+            raise DataError(
+                f"the images have the shape {table.image}, but {owner} was fitted on {self.image}"
+            )
         if table.names is not None:
             if self.named or set(table.names) >= set(self.names):
                 return table
@@ -98,6 +103,10 @@ class Schema:
         return {
             c.name: value for c, value in zip(columns, by_column.values(), strict=True) if not c.set_aside
         }
+
+
+def _long_sides(shape: tuple[int, ...]) -> list[int]:
+    return [side for side in shape if side > 1]
 
 
 def infer_schema(table: Table, categorical_features: Any = "auto", *, for_classes: bool = False) -> Schema:
@@ -134,7 +143,7 @@ def infer_schema(table: Table, categorical_features: Any = "auto", *, for_classe
                 "Name a column in categorical_features to keep it"
             )
         )
-    return Schema(tuple(columns), table.names is not None)
+    return Schema(tuple(columns), table.names is not None, table.image)
 
 
 def _checked_names(table: Table) -> tuple[str, ...]:

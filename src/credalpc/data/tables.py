@@ -1,5 +1,6 @@
 """One view of arrays, lists of rows, dicts of columns and data frames."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from credalpc.arrays import Ints
 from credalpc.data.cells import is_missing
 from credalpc.errors import DataError
+from credalpc.partitions import is_dask_frame
 
 # Below this many rows, one conversion of a frame is cheaper than a lookup per column.
 _FEW_ROWS = 32
@@ -33,13 +35,15 @@ Column = NDArray[Any] | Coded
 class Table:
     """Rows in a two-dimensional array, and the base of the other sources.
 
-    ``names`` is None where columns are known by position only.
+    ``names`` is None where columns are known by position only. ``image`` is the shape that each row had, if the
+    rows came as an array of images.
     """
 
     source: Any
     rows: int
     width: int
     names: tuple[str, ...] | None = None
+    image: tuple[int, ...] | None = None
 
     def column(self, position: int, start: int, stop: int) -> Column:
         """Part of one column."""
@@ -143,7 +147,7 @@ def as_array(cells: Any) -> NDArray[Any]:
 
 
 def as_table(X: Any) -> Table:
-    """Wrap an array, a list of rows or of dicts, a dict of columns or a frame, without copying it."""
+    """Wrap an array of rows or images, a list of rows or of dicts, a dict of columns or a frame, uncopied."""
     if isinstance(X, Table):
         return X
     if isinstance(X, Mapping):
@@ -156,6 +160,9 @@ def as_table(X: Any) -> Table:
     if not isinstance(X, np.ndarray) and hasattr(X, "columns"):
         return _from_frame(X)
     array = as_array(X)
+    if array.ndim in (3, 4):
+        rows, width = len(array), math.prod(array.shape[1:])
+        return Table(array.reshape(rows, width), rows, width, image=array.shape[1:])
     if array.ndim != 2:
         raise DataError(
             f"expected a table of rows and columns, got {array.ndim} dimension(s) of shape {array.shape}. "
@@ -173,6 +180,11 @@ def _from_columns(columns: Mapping[Any, Any]) -> Table:
 
 
 def _from_frame(frame: Any) -> Table:
+    if is_dask_frame(frame):
+        raise CellTypeError(
+            "a Dask frame can be scored, or given to EM().fit with a circuit, but this needs the rows in memory: "
+            "pass frame.compute(), or a part such as frame.sample(frac=0.01).compute()"
+        )
     if hasattr(frame, "iloc"):
         labels = frame.columns.tolist()
         # The labels that pandas makes up for an array are positions, not names.

@@ -29,12 +29,16 @@ class Structure(Recipe):
         if not schema.variables:
             raise DataError("there is nothing to learn: every column is empty or an identifier")
         values = schema.encode(table, type(self).__name__, "missing").matrix()
-        return TrainingSet(values, schema.variables, None, thread_count(None))
+        return TrainingSet(values, schema.variables, None, thread_count(None), image=schema.image)
 
     def learn(self, data: TrainingSet, rng: np.random.Generator, trainer: Any) -> Circuit:
         """Return the circuit that `build` gives, trained by ``trainer`` unless that is None."""
-        circuit = Circuit(self.build(data, rng), data.variables)
-        return circuit if trainer is None else trainer.train(circuit, self.prepare(data), rng)
+        data = self.prepare(data)
+        if trainer is None:
+            return Circuit(self.build(data, rng), data.variables)
+        # The untrained circuit has no name here, so that the trainer can free it once it has its own copy.
+        trained: Circuit = trainer.train(Circuit(self.build(data, rng), data.variables), data, rng)
+        return trained
 
     def build(self, data: TrainingSet, rng: np.random.Generator) -> Node:
         """Return the root of a circuit over all of ``data.variables``."""

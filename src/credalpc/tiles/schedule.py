@@ -1,4 +1,4 @@
-"""A circuit as operations for `credalpc.tiles.kernels`, in parts that threads can run side by side.
+"""A circuit as operations for the passes over a tile, in parts that threads can run side by side.
 
 Threads share out the circuit, not the rows. So each statistic has one writer, needs no copy for each thread,
 and comes out the same however many there are.
@@ -16,7 +16,7 @@ from credalpc.model import layout as kinds
 from credalpc.model.layout import Layout
 from credalpc.model.leaves.base import Leaf
 from credalpc.model.leaves.categorical import Categorical
-from credalpc.tiles.kernels import DENSE, LOGS, LOOKUP, MIX, OUTER, PRODUCT, STACK
+from credalpc.tiles.tile import DENSE, LOGS, LOOKUP, MIX, OUTER, PRODUCT, STACK
 
 _PARTS = 8
 #: Up to this many categorical leaves of a product are looked up. More are added as logarithms, by a matrix

@@ -9,9 +9,10 @@ from credalpc.arrays import Floats, Ints
 from credalpc.data.rows import Rows
 from credalpc.engine.threads import parallel_map
 from credalpc.model.layout import Layout
-from credalpc.tiles.kernels import DENSE, LN2, LOGS, LOOKUP, MIX, STACK, VALUE, load_codes, upward
 from credalpc.tiles.matrices import LANES, aligned_zeros
 from credalpc.tiles.schedule import Operation, operations, tables
+from credalpc.tiles.tile import DENSE, LOGS, LOOKUP, MIX, STACK, VALUE, load_codes
+from credalpc.tiles.upward import root_logs, upward
 
 #: From this many parameters and this mean width on, a likelihood is worth the rounding of float32.
 _MANY, _WIDE = 1_000_000, 8
@@ -98,7 +99,7 @@ class SinglePrecision:
             own = np.arange(start, min(start + lanes, len(cells)))
             load_codes(cells, own, self._columns, codes)
             upward(ops, 0, len(ops), self._links, self._weights, codes, values, scales, spare, _TINY)
-            logs[own] = (np.log(values[ops[-1, VALUE]], dtype=np.float64) + LN2 * scales[-1])[: len(own)]
+            logs[own] = root_logs(ops, values, scales)[: len(own)]
         logs[(cells < 0).any(axis=1)] = -math.inf
         # Rounding would leave a row without evidence a little off 0.
         logs[np.isnan(cells).all(axis=1)] = 0.0

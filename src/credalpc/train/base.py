@@ -4,9 +4,11 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
+from credalpc.arrays import Floats
 from credalpc.circuit import Circuit
 from credalpc.engine.threads import thread_count
 from credalpc.errors import DataError
+from credalpc.model.layout import Layout
 from credalpc.queries.asking import rows_of
 from credalpc.queries.query import position
 from credalpc.recipes import Recipe
@@ -20,6 +22,15 @@ class Learner(Protocol):
     def read(self, X: Any) -> TrainingSet: ...
 
     def learn(self, data: TrainingSet, rng: np.random.Generator, trainer: Any) -> Circuit: ...
+
+
+def encoded(layout: Layout, X: Any) -> Floats:
+    """A table as training rows over a circuit's variables."""
+    values = rows_of(layout, X).matrix()
+    for column, variable in enumerate(layout.variables):
+        if variable.categories and (outside := values[:, column] < 0).any():
+            raise DataError(f"row {outside.argmax()} has a category that {variable.name!r} lacks")
+    return values
 
 
 class Trainer(Recipe):
@@ -48,12 +59,9 @@ class Trainer(Recipe):
         if not isinstance(circuit, Circuit):
             raise ValueError(f"only a precise Circuit or a structure can be trained, not {circuit!r}")
         layout = circuit.layout
-        values = rows_of(layout, X).matrix()
+        values = encoded(layout, X)
         if not len(values):
             raise DataError("there are no rows to train on")
-        for column, variable in enumerate(layout.variables):
-            if variable.categories and (outside := values[:, column] < 0).any():
-                raise DataError(f"row {outside.argmax()} has a category that {variable.name!r} lacks")
         column_of_target = None if target is None else position(layout, target)
         data = TrainingSet(values, layout.variables, column_of_target, thread_count(circuit.n_jobs))
         return self.train(circuit, data, np.random.default_rng(random_state))

@@ -34,15 +34,14 @@ def _branches(root: Node, target: str) -> tuple[Sum, list[tuple[int, Node]]] | N
 
 def train_by_class(
     layout: Layout, data: TrainingSet, train: Callable[[Layout, TrainingSet], Layout]
-) -> Layout:
-    """Apply ``train`` to each class's circuit and rows if the classes share nothing, or else to the whole."""
+) -> Layout | None:
+    """Apply ``train`` to each class's circuit and rows, or return None if the classes share anything."""
     if data.target is None or layout.objects or layout.kind_list[-1] >= LEAF:
-        return train(layout, data)
+        return None
     root, labels = layout.nodes()[-1], data.values[:, data.target]
     found = _branches(root, layout.variables[data.target].name)
     if found is None or np.isnan(labels).any():
-        del root
-        return train(layout, data)
+        return None
     (classes, branches), whole = found, table_marginals(data)
 
     def fit(node: Node, rows: Bools, done: int) -> None:

@@ -17,6 +17,8 @@ _MANY_VALUES, _MANY_SHARE = 20, 0.2
 def originals(data: TrainingSet) -> Ints:
     """For each row, the first that it is a copy of, or else itself."""
     values, own = data.values, np.arange(len(data.values))
+    if all(variable.categories for variable in data.variables):
+        return own
     digests = np.zeros(len(values), dtype=np.uint64)
     for column in values.T:
         digests = (digests ^ np.nan_to_num(column + 0.0, nan=np.inf).view(np.uint64)) * np.uint64(

@@ -1,19 +1,21 @@
 """Expectation maximisation, for any circuit."""
 
 import math
-from dataclasses import replace
-from functools import partial
+from typing import Any
 
 import numpy as np
 
-from credalpc.arrays import Floats, Ints
+from credalpc.arrays import Floats
 from credalpc.circuit import Circuit
 from credalpc.errors import ImpossibleEvidenceError
 from credalpc.model.layout import Layout
+from credalpc.partitions import is_dask_frame
+from credalpc.queries.query import position
 from credalpc.recipes import check_range, check_whole
-from credalpc.train.base import Trainer
+from credalpc.train.base import Learner, Trainer
+from credalpc.train.batches import InMemory, Source, Split, Step
 from credalpc.train.branches import train_by_class
-from credalpc.train.data import TrainingSet
+from credalpc.train.data import Progress, TrainingSet, silent
 from credalpc.train.marginals import table_marginals
 from credalpc.train.passes import Passes
 
@@ -43,8 +45,9 @@ class EM(Trainer):
         Each unit's weights or variance are fitted to its rows and to this many rows' worth of those that it
         had before training. Means are not smoothed.
     validation : float in [0, 1)
-        The share of the rows, up to 5,000, that is held out until the last step. An epoch without a
-        gain on them halves the step size, three in a row at the least size end training, and the best is kept.
+        The share of the rows, up to 5,000, that is held out until the last step, each with its copies.
+        An epoch without a gain on them halves the step size, three in a row at the least size end training,
+        and the best is kept.
     tolerance : float
         A gain in the mean log-likelihood below this does not count.
     """
@@ -65,88 +68,108 @@ class EM(Trainer):
         self.validation = validation
         self.tolerance = tolerance
 
+    def fit(
+        self, circuit: Circuit | Learner, X: Any, target: str | None = None, random_state: Any = None
+    ) -> Circuit:
+        """As `Trainer.fit`. A circuit is fitted to a Dask frame on the workers that hold its partitions."""
+        if not (is_dask_frame(X) and isinstance(circuit, Circuit)):
+            return super().fit(circuit, X, target, random_state)
+        from credalpc.train.cluster import Partitions
+
+        self._check()
+        if target is not None:
+            position(circuit.layout, target)
+        rows = Partitions(circuit.layout, X, self.smoothing, self._held, np.random.default_rng(random_state))
+        return _circuit(self._fitted(rows, silent), circuit.n_jobs)
+
     def train(self, circuit: Circuit, data: TrainingSet, rng: np.random.Generator) -> Circuit:
+        self._check()
+        n_jobs = circuit.n_jobs
+        if layout := train_by_class(
+            circuit.layout, data, lambda part, own: self._fitted(self._rows(part, own, rng), own.progress)
+        ):
+            return _circuit(layout, n_jobs)
+        rows = self._rows(circuit.layout, data, rng)
+        # Unless the caller keeps them, the parameters in float64 are freed before the passes fill their buffers.
+        del circuit
+        return _circuit(self._fitted(rows, data.progress), n_jobs)
+
+    def _check(self) -> None:
         check_whole("epochs", self.epochs)
         check_whole("batch_size", 1 if self.batch_size is None else self.batch_size)
         check_range("step_size", self.step_size, 0, 1, above=True)
         check_range("smoothing", self.smoothing, 0, 1e12)
         check_range("validation", self.validation, 0, 0.99)
         check_range("tolerance", self.tolerance, 0, math.inf)
-        trained = Circuit.from_layout(train_by_class(circuit.layout, data, partial(self._train, rng=rng)))
-        trained.n_jobs = circuit.n_jobs
-        return trained
 
-    def _train(self, layout: Layout, data: TrainingSet, rng: np.random.Generator) -> Layout:
-        table, order = np.require(data.values, np.float64, "C"), rng.permutation(len(data.values))
-        held = min(int(self.validation * len(table)), _MOST_HELD)
-        held *= held >= _FEWEST_HELD
-        batch = min(self.batch_size or len(table), len(table) - held)
+    def _held(self, rows: int) -> int:
+        held = min(int(self.validation * rows), _MOST_HELD)
+        return held if held >= _FEWEST_HELD else 0
+
+    def _steps(self, rows: int) -> int:
+        return -(-rows // int(self.batch_size or rows))
+
+    def _rows(self, layout: Layout, data: TrainingSet, rng: np.random.Generator) -> InMemory:
+        split = Split(data, self._held(len(data.values)), int(rng.integers(2**62)))
+        batch = -(-len(split.fitted) // self._steps(len(split.fitted)))
         passes = Passes(layout, table_marginals(data), self.smoothing, batch, data.threads)
-        if held or batch < len(table):
-            self._in_batches(passes, table, order[held:], order[:held], batch, data, rng)
-            parameters, counts = self._in_full(passes, table, 1, data, monotone=False)
-        else:
-            parameters, counts = self._in_full(passes, table, self.epochs, data, monotone=True)
-        data.progress("Training", self.epochs, self.epochs)
-        del passes
-        return replace(layout, parameters=parameters, counts=counts).checked()
+        return InMemory(passes, np.require(data.values, np.float64, "C"), split)
 
-    def _in_full(
-        self, passes: Passes, table: Floats, steps: int, data: TrainingSet, monotone: bool
-    ) -> tuple[Floats, Floats]:
-        """Steps over all rows. Smoothing or rounding can make one lose likelihood; if monotone, it is undone."""
-        parameters, rows = passes.parameters, np.arange(len(table))
-        parameters.statistics[:] = 0
-        score = _score(passes.accumulate(table, rows), refuse=True)
-        for step in range(steps):
-            counts, before = parameters.counts(), parameters.snapshot() if monotone else None
-            parameters.update(0.0, data.threads)
-            if before is None:
-                break
-            last = step == steps - 1
-            previous, score = (
-                score,
-                _score((passes.log_likelihood if last else passes.accumulate)(table, rows)),
+    def _fitted(self, rows: Source, progress: Progress) -> Layout:
+        batched = bool(rows.held) or self._steps(rows.fitted) > 1
+        if batched:
+            self._in_batches(rows, progress)
+        rows.parameters.statistics[:] = 0
+        score = rows.run("all", 1.0)
+        if not score.possible:
+            raise ImpossibleEvidenceError(
+                "every training row is impossible under the circuit, so EM cannot start"
             )
+        if batched:
+            counts = rows.parameters.counts()
+            rows.parameters.update(0.0)
+        else:
+            counts = self._in_full(rows, score.mean, progress)
+        progress("Training", self.epochs, self.epochs)
+        return rows.parameters.finish(counts)
+
+    def _in_full(self, rows: Source, score: float, progress: Progress) -> Floats:
+        """Steps over all rows, whose statistics are in place. Returns the rows that each unit saw."""
+        parameters = rows.parameters
+        for step in range(self.epochs):
+            counts, before = parameters.counts(), parameters.snapshot()
+            parameters.update(0.0)
+            previous, score = score, rows.run("all", float(step < self.epochs - 1)).mean
+            # Smoothing or rounding can make a step lose likelihood.
             if score < previous:
                 parameters.restore(before)
+            del before
             if score - previous < self.tolerance:
                 break
-            data.progress("Training", step, steps)
-        return parameters.flat(), counts
+            progress("Training", step, self.epochs)
+        return counts
 
-    def _in_batches(
-        self,
-        passes: Passes,
-        table: Floats,
-        rows: Ints,
-        held: Ints,
-        batch: int,
-        data: TrainingSet,
-        rng: np.random.Generator,
-    ) -> None:
+    def _in_batches(self, rows: Source, progress: Progress) -> None:
         """Stepwise EM (Cappé and Moulines 2009): running statistics, on the scale of all rows."""
-        parameters, steps = passes.parameters, -(-len(rows) // batch)
+        parameters, steps = rows.parameters, self._steps(rows.fitted)
         least = 1 / steps
-        size, shrink = (
-            max(self.step_size, least),
-            min(least / self.step_size, 1) ** (1 / max(self.epochs - 1, 1)),
-        )
-        parameters.assume_rows((1 - size) * len(rows))
-        best, kept, stale = -math.inf, None, 0
-        if len(held):
-            logs = passes.log_likelihood(table, held)
-            best, kept, held = _score(logs), parameters.snapshot(), held[logs > -math.inf]
+        size = max(self.step_size, least)
+        shrink = min(least / self.step_size, 1) ** (1 / max(self.epochs - 1, 1))
+        parameters.assume_rows((1 - size) * rows.fitted)
+        first, stale = rows.run("held", 0.0), 0
+        best, kept = first.mean, parameters.snapshot() if rows.held else None
         for epoch in range(self.epochs):
-            for own in np.array_split(rng.permutation(rows), steps):
-                passes.accumulate(table, own, size * len(rows) / len(own))
-                parameters.update(1 - size, data.threads)
-            data.progress("Training", epoch, self.epochs)
+            for step in range(steps):
+                rows.run(Step(epoch, step, steps), size * steps)
+                parameters.update(1 - size)
+            progress("Training", epoch, self.epochs)
             size = max(size * shrink, least)
-            if len(held):
-                score = float(passes.log_likelihood(table, held).mean())
+            if rows.held:
+                held = rows.run("held", 0.0)
+                score = held.mean if held.possible >= first.possible else -math.inf
                 stale = 0 if score > best + self.tolerance else stale + 1
                 if score > best:
+                    del kept
                     best, kept = score, parameters.snapshot()
                 if stale and size > least:
                     size, stale = max(size / 2, least), 0
@@ -156,11 +179,7 @@ class EM(Trainer):
             parameters.restore(kept)
 
 
-def _score(logs: Floats, refuse: bool = False) -> float:
-    """The mean log-likelihood of the rows that are possible."""
-    possible = logs[logs > -math.inf]
-    if refuse and not len(possible):
-        raise ImpossibleEvidenceError(
-            "every training row is impossible under the circuit, so EM cannot start"
-        )
-    return float(possible.mean()) if len(possible) else -math.inf
+def _circuit(layout: Layout, n_jobs: int | None) -> Circuit:
+    circuit = Circuit.from_layout(layout)
+    circuit.n_jobs = n_jobs
+    return circuit

@@ -10,8 +10,8 @@ from credalpc.model.leaves.base import Leaf
 from credalpc.model.leaves.fitting import Exponential, Scales
 from credalpc.model.nodes import Sum
 from credalpc.queries.likelihood import unit_log_likelihoods
-from credalpc.tiles.kernels import NEVER
 from credalpc.tiles.matrices import Reals
+from credalpc.tiles.tile import NEVER
 from credalpc.train.marginals import Marginals
 
 

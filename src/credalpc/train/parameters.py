@@ -1,6 +1,7 @@
 """A circuit's parameters and their statistics, in the order in which the passes of EM read them."""
 
 from collections import Counter, defaultdict
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +11,10 @@ from credalpc.engine.threads import parallel_map
 from credalpc.model.layout import Layout, spans
 from credalpc.model.leaves.base import Leaf
 from credalpc.model.leaves.categorical import Categorical
-from credalpc.tiles.kernels import DENSE, LOOKUP, NEVER, PRODUCT, reweigh
 from credalpc.tiles.matrices import Reals
 from credalpc.tiles.schedule import MOST_LOOKED_UP, Operation, Segment
+from credalpc.tiles.tile import DENSE, LOOKUP, NEVER, PRODUCT
+from credalpc.tiles.weights import reweigh
 from credalpc.train.leaves import ExponentialUnits, GivenLeaf
 from credalpc.train.marginals import Marginals
 
@@ -52,7 +54,9 @@ class Parameters:
     ``smoothing`` rows' worth of them.
     """
 
-    def __init__(self, layout: Layout, ops: list[Operation], whole: Marginals, smoothing: float) -> None:
+    def __init__(
+        self, layout: Layout, ops: list[Operation], whole: Marginals, smoothing: float, threads: int
+    ) -> None:
         self.layout, self._smoothing = layout, smoothing
         self.starts: dict[int, int] = {}  # by block, and for a segment by its first block
         self._weighted, self._end = [op.block for op in ops if op.block >= 0], 0
@@ -84,7 +88,10 @@ class Parameters:
         ]
         tables += [(units.start, len(units.blocks), units.size, False) for units in self._coded]
         self._tables = np.array(tables, dtype=np.int64).reshape(-1, 4)
+        self._threads = threads if self._end > _WORTH_A_THREAD else 1
         self._write_coefficients()
+        # From here on only the shapes are read, so the circuit's own parameters need not be kept alive.
+        self.layout = replace(layout, parameters=np.broadcast_to(np.nan, layout.parameters.shape))
 
     def _place_segments(self, segments: list[Segment]) -> list[tuple[type[Leaf], _Units]]:
         members = defaultdict(list)
@@ -152,7 +159,9 @@ class Parameters:
         known = np.where(np.isnan(layout.counts), rows / layout.widths.repeat(layout.widths), layout.counts)
         counts, firsts = np.minimum(known, rows), np.array(layout.unit_start)
         for block in self._weighted:
-            self._rows(flat, block)[:] = layout.weights(block) * counts[layout.units(block), np.newaxis]
+            self._rows(flat, block)[:] = (
+                self._rows(self._prior, block) * counts[layout.units(block), np.newaxis]
+            )
         places = [(leaf.place, layout.units(leaf.block)) for leaf in self.given.values()]
         for place, units in [
             *places,
@@ -161,16 +170,15 @@ class Parameters:
             own = counts[units, np.newaxis]
             flat[place] = (self._prior[place].reshape(len(own), -1) * own).ravel()
 
-    def update(self, kept: float, threads: int) -> None:
+    def update(self, kept: float) -> None:
         """The M-step. Of the statistics, only the share ``kept`` then remains."""
         strength, share = self.dtype(self._smoothing), self.dtype(kept)
-        threads = threads if self._end > _WORTH_A_THREAD else 1
         parallel_map(
             lambda tables: reweigh(
                 tables, self.statistics, self._prior, strength, share, self.weights, self.tiny
             ),
-            np.array_split(self._tables, 4 * threads - 3),
-            threads,
+            np.array_split(self._tables, 4 * self._threads - 3),
+            self._threads,
         )
         for leaves in self._fitted_apart():
             leaves.update(self.statistics, self._smoothing)
@@ -203,9 +211,10 @@ class Parameters:
             counts[layout.units(block)] = self.statistics[given.place][:: given.prior.shape[1]]
         return counts
 
-    def flat(self) -> Floats:
-        """The parameters in the layout's own order, with each row of weights summing to 1 in float64."""
-        layout, flat = self.layout, self.layout.parameters.copy()
+    def finish(self, counts: Floats) -> Layout:
+        """End training with the fitted circuit, in which each row of weights sums to 1 in float64."""
+        del self.statistics, self._prior
+        layout, flat = self.layout, np.empty(self.layout.parameters.shape)
         for block in self._weighted:
             own = flat[layout.parameter_start[block] : layout.parameter_start[block + 1]]
             own[:] = _normalized(self._rows(self.weights, block))
@@ -216,7 +225,7 @@ class Parameters:
             flat[group.entries] = group.table
         for block, given in self.given.items():
             flat[layout.parameter_start[block] : layout.parameter_start[block + 1]] = given.leaf.parameters
-        return flat
+        return replace(layout, parameters=flat, counts=counts).checked()
 
 
 def _normalized(weights: Reals) -> Floats:

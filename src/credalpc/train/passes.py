@@ -1,6 +1,6 @@
 """The E-step: a circuit's likelihoods and statistics, a tile of rows at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +9,11 @@ from credalpc.arrays import Floats, Ints
 from credalpc.engine.threads import parallel_map
 from credalpc.model.layout import Layout
 from credalpc.model.leaves.base import Leaf
-from credalpc.tiles import kernels
-from credalpc.tiles.kernels import FLOW, LN2, LOGS, NEVER, VALUE
+from credalpc.tiles.downward import downward
 from credalpc.tiles.matrices import LANES, Reals, aligned_zeros
 from credalpc.tiles.schedule import Operation, cost, flow_rows, in_parts, operations, tables
+from credalpc.tiles.tile import DENSE, FEW, FLOW, LOGS, VALUE, load_codes
+from credalpc.tiles.upward import leaf_logs, root_logs, upward
 from credalpc.train.marginals import Marginals
 from credalpc.train.parameters import Parameters
 
@@ -38,7 +39,7 @@ class Passes:
         self, layout: Layout, whole: Marginals, smoothing: float, batch: int, threads: int = 1
     ) -> None:
         ops, parts = in_parts(operations(layout))
-        self.parameters = Parameters(layout, ops, whole, smoothing)
+        self.parameters = Parameters(layout, ops, whole, smoothing, threads)
         dtype, units = self.parameters.dtype, sum(op.width for op in ops)
         most = int(np.clip(_TILE_BYTES // (units * dtype().itemsize), LANES, _MOST_LANES)) // LANES * LANES
         self._lanes = lanes = -(-batch // (LANES * -(-batch // most))) * LANES
@@ -80,9 +81,7 @@ class Passes:
                 op = ops[index]
                 self._ops[index, VALUE], end = end, end + op.width
                 sizes = [size * len(blocks) for _, size, blocks in op.segments]
-                terms = max(
-                    sizes, default=ops[op.children[0]].width if op.kind == kernels.DENSE else kernels.FEW
-                )
+                terms = max(sizes, default=ops[op.children[0]].width if op.kind == DENSE else FEW)
                 rows, pairs = max(rows, terms + op.width), max(pairs, terms * op.width)
             logs = slice(start, start + sum(ops[index].width for index in part if ops[index].kind == LOGS))
             placed.append(
@@ -91,7 +90,7 @@ class Passes:
         return placed
 
     def _load(self, table: Floats, rows: Ints) -> None:
-        kernels.load_codes(table, rows, self._coded, self._codes)
+        load_codes(table, rows, self._coded, self._codes)
         for family, group in self.parameters.exponentials.items():
             group.load(table[np.ix_(rows, group.columns)], self._features[self._feature_rows[family]])
         for index, op in self._given:
@@ -104,13 +103,13 @@ class Passes:
         where, weights = (self._ops, part.ops.start, part.ops.stop, self._links), self.parameters.weights
         buffers = self._values, self._scales, part.spare, self.parameters.tiny
         if len(logs := self._values[part.logs]):
-            kernels.leaf_logs(*where, self._segments, weights, self._codes, self._features, *buffers)
+            leaf_logs(*where, self._segments, weights, self._codes, self._features, *buffers)
             np.exp(logs, out=logs)
-        kernels.upward(*where, weights, self._codes, *buffers)
+        upward(*where, weights, self._codes, *buffers)
 
     def _down(self, part: _Part) -> None:
         parameters = self.parameters
-        kernels.downward(
+        downward(
             *(self._ops, part.ops.start, part.ops.stop, self._links, self._segments, parameters.weights),
             *(self._codes, self._features, self._values, self._scales, self._flows, parameters.statistics),
             *(part.spare, part.pairs, parameters.tiny),
@@ -119,37 +118,30 @@ class Passes:
     def _below(self, function: Callable[[_Part], None]) -> None:
         parallel_map(function, self._parts[:-1], self._threads)
 
-    def _tiles(self, table: Floats, rows: Ints) -> Iterator[tuple[Ints, Floats]]:
-        """Each tile's rows and their log-likelihoods, while the buffers hold its values."""
-        for start in range(0, len(rows), self._lanes):
-            own = rows[start : start + self._lanes]
-            self._load(table, own)
-            self._below(self._up)
-            self._up(self._parts[-1])
-            with np.errstate(divide="ignore"):
-                logs = np.log(self._values[self._ops[-1, VALUE]], dtype=np.float64) + LN2 * self._scales[-1]
-            yield own, np.where(logs > NEVER / 2, logs, -np.inf)[: len(own)]
-
-    def log_likelihood(self, table: Floats, rows: Ints) -> Floats:
-        """Of some rows of a C-ordered encoded table."""
-        return np.concatenate([logs for _, logs in self._tiles(table, rows)])
-
-    def accumulate(self, table: Floats, rows: Ints, weight: float = 1.0) -> Floats:
-        """Add the rows' statistics, times a weight, and return their log-likelihoods.
+    def run(self, table: Floats, rows: Ints, weight: float) -> Floats:
+        """Return the log-likelihoods of some rows of a C-ordered table, and add their statistics, times a weight.
 
         A row that is impossible under the current parameters adds nothing.
         """
-        results = []
-        for own, logs in self._tiles(table, rows):
-            results.append(logs)
-            self._flows[self._ops[-1, FLOW], : len(own)] = weight * (logs > -np.inf)
-            self._down(self._parts[-1])
-            self._below(self._down)
-            for index, op in self._given:
-                flows = self._flows[self._ops[index, FLOW] :][: op.width]
-                for given in map(self.parameters.given.__getitem__, op.given):
-                    given.add(
-                        table[np.ix_(own, given.columns)], flows[:, : len(own)].T, self.parameters.statistics
-                    )
-                flows[:] = 0
-        return np.concatenate(results)
+        logs = np.empty(len(rows))
+        for start in range(0, len(rows), self._lanes):
+            own, found = rows[start : start + self._lanes], logs[start : start + self._lanes]
+            self._load(table, own)
+            self._below(self._up)
+            self._up(self._parts[-1])
+            found[:] = root_logs(self._ops, self._values, self._scales)[: len(own)]
+            if weight:
+                self._count(table, own, weight * (found > -np.inf))
+        return logs
+
+    def _count(self, table: Floats, rows: Ints, weights: Floats) -> None:
+        """Add the statistics of the tile whose values are in the buffers."""
+        self._flows[self._ops[-1, FLOW], : len(rows)] = weights
+        self._down(self._parts[-1])
+        self._below(self._down)
+        for index, op in self._given:
+            flows = self._flows[self._ops[index, FLOW] :][: op.width]
+            for given in map(self.parameters.given.__getitem__, op.given):
+                cells = table[np.ix_(rows, given.columns)]
+                given.add(cells, flows[:, : len(rows)].T, self.parameters.statistics)
+            flows[:] = 0

@@ -23,7 +23,7 @@ _POOLED_CELLS = 1_000_000
 
 
 class ImageStructure(RegionStructure):
-    """A structure over the pixels of an image, each row of the table being one image, flattened."""
+    """A structure over the pixels of an image, with one image in each row of the table."""
 
     shape: tuple[int, ...] | None
 
@@ -61,7 +61,7 @@ class ImageStructure(RegionStructure):
 
     def graph(self, data: TrainingSet, rng: np.random.Generator) -> RegionGraph:
         columns, graph = feature_columns(data), RegionGraph()
-        image = columns.reshape(_sides(self.shape, len(columns)))
+        image = columns.reshape(_sides(data.image if self.shape is None else self.shape, len(columns)))
         if image.ndim == 3 and image.shape[0] < image.shape[2]:
             image = np.moveaxis(image, 0, 2)
         height, width = image.shape[:2]
@@ -116,7 +116,7 @@ class QuadTree(ImageStructure):
     ----------
     shape : (height, width) or (height, width, channels), optional
         Any sizes. Channels may also come first: they are the shorter of the first and last axes. By default
-        the image is a square with one channel.
+        the shape of the images in an array of three or four axes, or else a square with one channel.
     units : int
         Sum units in each region, and distributions for each pixel.
     layer : {"cp", "cp-t", "tucker"}

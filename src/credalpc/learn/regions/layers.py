@@ -1,7 +1,7 @@
 """From a region graph to blocks of sums and products."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -15,6 +15,26 @@ Layer = Literal["cp", "cp-t", "tucker"]
 #: At first, unit k of a sum gives this much weight to unit k of its child. Weights that are all random would
 #: blur the units within a few layers, and leave the upper ones nothing to learn from.
 ALIGNED = 0.7
+#: Numbers in a slab: enough that the allocator always maps it apart. Pages that are never written cost nothing.
+_SLAB = 5_000_000
+
+
+class _Slabs:
+    """Keeps the parameters of many nodes in a few large arrays, which go back to the system with the nodes.
+
+    Thousands of small arrays would leave the heap as large as the circuit for the rest of training.
+    """
+
+    def __init__(self) -> None:
+        self._free = np.empty(0)
+
+    def keep(self, node: Node) -> Node:
+        size = node.parameters.size
+        if size > len(self._free):
+            self._free = np.empty(max(size, _SLAB))
+        self._free[:size] = node.parameters
+        node.parameters, self._free = self._free[:size], self._free[size:]
+        return node
 
 
 @dataclass(frozen=True)
@@ -29,6 +49,7 @@ class Layers:
     leaf_units: int
     leaf: Callable[[int, int], Node]
     rng: np.random.Generator
+    _slabs: _Slabs = field(default_factory=_Slabs)
 
     def over(self, graph: RegionGraph, outputs: int) -> Node:
         """A block of ``outputs`` distributions over the graph's root."""
@@ -51,7 +72,7 @@ class Layers:
 
     def _region(self, region: Region, blocks: list[Node]) -> Node:
         width = self.units if region.partitions else self.leaf_units
-        factors = [self.leaf(column, width) for column in region.columns]
+        factors = [self._slabs.keep(self.leaf(column, width)) for column in region.columns]
         merged = [self._merge([blocks[part] for part in parts]) for parts in region.partitions]
         return product(factors + ([Mix(merged)] if len(merged) > 1 else merged))
 
@@ -82,7 +103,7 @@ class Layers:
             partners = units % left * right + units % right
         weights = (1 - ALIGNED) * self._random(self.units, child.width)
         weights[units, partners] += ALIGNED
-        return Sum([child], weights)
+        return self._slabs.keep(Sum([child], weights))
 
     def _random(self, units: int, terms: int) -> Floats:
         weights = np.exp(self.rng.standard_normal((units, terms)))
