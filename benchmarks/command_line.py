@@ -1,9 +1,11 @@
 """Start-up time of the command line, and streaming `credalpc predict` against reading plus scoring.
 
-python benchmarks/command_line.py DATA_FOLDER [--rows 10000000] [--table electricity] [--structure naive-bayes]
+python benchmarks/command_line.py DATA_FOLDER [--rows 10000000] [--default-rows 200000] [--table electricity]
 """
 
 import argparse
+import compileall
+import importlib.util
 import os
 import subprocess
 import sys
@@ -12,20 +14,31 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-IMPORTS = "import credalpc.cli.main, credalpc.estimators.classifier, credalpc.tables.scoring"
-# The fastest plain way to do the job from Python, in pieces so that it fits in memory, and writing nothing.
+# With as little garbage collection as the command has.
+IMPORTS = """
+import gc; gc.disable()
+import credalpc.cli.main, credalpc.estimators.classifier, credalpc.tables.scoring
+gc.freeze()
+"""
+# The job done from Python on the whole file in memory, with no start-up and writing nothing.
 BASELINE = """
 import sys, time
 import pandas as pd
+import pyarrow.csv
 import credalpc
-model = credalpc.load(sys.argv[1])
-model.decide(pd.read_csv(sys.argv[2], nrows=100, na_values="?"))
-start, scoring = time.perf_counter(), 0.0
-for frame in pd.read_csv(sys.argv[2], chunksize=1_000_000, na_values="?"):
-    before = time.perf_counter()
-    model.decide(frame)
-    scoring += time.perf_counter() - before
-print(time.perf_counter() - start - scoring, scoring)
+model, path = credalpc.load(sys.argv[1]), sys.argv[2]
+model.decide(pd.read_csv(path, nrows=100, na_values="?"))
+
+def timed(function):
+    start = time.perf_counter()
+    result = function()
+    print(time.perf_counter() - start)
+    return result
+
+timed(lambda: pd.read_csv(path, na_values="?"))
+missing = pyarrow.csv.ConvertOptions(null_values=["?"], strings_can_be_null=True)
+frame = timed(lambda: pyarrow.csv.read_csv(path, convert_options=missing).to_pandas())
+timed(lambda: model.decide(frame))
 """
 
 
@@ -66,7 +79,7 @@ def show(name, value, target=""):
 
 def start_up(model, table):
     def fastest(run, *arguments):
-        return min(run(*arguments).seconds for _ in range(5))
+        return min(run(*arguments).seconds for _ in range(3))
 
     show("credalpc --help", f"{fastest(credalpc, '--help'):.2f} s")
     imports, predict = fastest(python, "-c", IMPORTS), fastest(credalpc, "predict", model, table)
@@ -74,34 +87,44 @@ def start_up(model, table):
     show("predict on 1,000 rows, beyond its imports", f"{predict - imports:.2f} s", "target: at most 1 s")
 
 
-def streaming(model, table, rows):
-    reading, scoring = map(float, python("-c", BASELINE, model, table).output.split()[-2:])
+def streaming(title, model, table, rows):
+    pandas, arrow, scoring = map(float, python("-c", BASELINE, model, table).output.split()[-3:])
     run = credalpc("predict", model, table, "-o", table.with_name("out.csv"))
-    show(f"pandas.read_csv, {rows:,} rows, {table.stat().st_size / 1e6:,.0f} MB", f"{reading:.1f} s")
-    show("decide on those rows", f"{scoring:.1f} s")
+    print(f"\n{title}, {rows:,} rows, {table.stat().st_size / 1e6:,.0f} MB")
+    show("pyarrow.csv.read_csv to a frame, on every core", f"{arrow:.1f} s")
+    show("pandas.read_csv", f"{pandas:.1f} s")
+    show("decide on that frame", f"{scoring:.1f} s")
     show("credalpc predict, with start-up and writing", f"{run.seconds:.1f} s")
-    show(
-        "  against reading plus scoring", f"{run.seconds / (reading + scoring):.2f} x", "target: at most 1.5"
-    )
+    ratio = run.seconds / (min(pandas, arrow) + scoring)
+    show("  against the faster reader plus decide", f"{ratio:.2f} x", "target: at most 1.5")
     show("  peak memory", f"{run.megabytes:.0f} MB", "target: under 1,000 MB")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds tables/")
-    parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--table", default="electricity")
-    # A quick model is the harder test: under a large forest, scoring hides reading and writing.
-    parser.add_argument("--structure", default="naive-bayes")
+    # A quick model is the harder test: under a large one, scoring hides reading and writing.
+    parser.add_argument("--rows", type=int, default=10_000_000, help="for naive Bayes; 0 skips it")
+    parser.add_argument("--default-rows", type=int, default=200_000, help="for the default model; 0 skips it")
     options = parser.parse_args()
     source = options.data / "tables" / f"{options.table}.csv"
+    # pip does this on installing, but not for an editable install.
+    compileall.compile_dir(Path(importlib.util.find_spec("credalpc").origin).parent, quiet=1)
     with tempfile.TemporaryDirectory() as folder:
         model, table = Path(folder, "model"), Path(folder, "rows.csv")
-        credalpc("fit", source, "--target", "last", "--structure", options.structure, "-o", model)
-        repeat_rows(source, table, 1000)
-        start_up(model, table)
-        repeat_rows(source, table, options.rows)
-        streaming(model, table, options.rows)
+        if options.rows:
+            credalpc("fit", source, "--target", "last", "--structure", "naive-bayes", "-o", model)
+            repeat_rows(source, table, 1000)
+            start_up(model, table)
+            repeat_rows(source, table, options.rows)
+            streaming("Naive Bayes", model, table, options.rows)
+        if options.default_rows:
+            header, *lines = source.read_bytes().splitlines(keepends=True)
+            table.write_bytes(b"".join([header, *lines[:: len(lines) // 5000 + 1]]))
+            credalpc("fit", table, "--target", "last", "-o", model)
+            repeat_rows(source, table, options.default_rows)
+            streaming("The default model, fitted on up to 5,000 rows", model, table, options.default_rows)
 
 
 if __name__ == "__main__":

@@ -107,6 +107,8 @@ def _bound_interrupts() -> None:
 
 def main() -> None:
     """The program's entry point."""
+    # Searching all that the imports have made for garbage, again and again, takes a fifth of the start-up.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
     _bound_interrupts()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -53,15 +53,15 @@ class _Group:
 
     def rarity(self, cells: Floats, threads: int) -> tuple[Floats, Bools]:
         """Each row's ``-log(p)``, and whether it has any cell in this group."""
-        observed = ~np.isnan(cells)
-        excess = _excess(_surprise(self.layout, cells, threads), observed, self.typical)
-        bands, out = _bands(observed), np.zeros(len(cells))
-        for band in np.unique(bands[bands >= 0]):
+        excess, bands = _excess(_surprise(self.layout, cells, threads), np.isnan(cells), self.typical)
+        out = np.zeros(len(cells))
+        for band in range(bands.min(initial=_BANDS).clip(0), bands.max(initial=-1) + 1):
             members, (steps, rarities) = bands == band, self.knots[band].T
             middle = len(steps) // 2
             scale = max((steps[-1] - steps[middle]) / (rarities[-1] - rarities[middle]), 0.25)
-            beyond = np.maximum(excess[members] - steps[-1], 0) / (_TAIL_POWER * scale)
-            out[members] = np.interp(excess[members], steps, rarities) + _TAIL_POWER * np.log1p(beyond)
+            out[members] = np.interp(excess[members], steps, rarities)
+            beyond = np.flatnonzero(members & (excess > steps[-1]))
+            out[beyond] += _TAIL_POWER * np.log1p((excess[beyond] - steps[-1]) / (_TAIL_POWER * scale))
         return out, bands >= 0
 
 
@@ -74,15 +74,16 @@ def _pattern_terms(observed: Bools) -> Floats:
     return np.column_stack([observed, observed.sum(axis=1) ** 2 / observed.shape[1]])
 
 
-def _excess(surprise: Floats, observed: Bools, typical: Floats) -> Floats:
-    usual = (_pattern_terms(observed) * typical).sum(axis=1)
-    return np.asarray((surprise - usual) / np.sqrt(np.maximum(observed.sum(axis=1), 1)))
-
-
-def _bands(observed: Bools) -> Ints:
-    """Each row's band, or -1 if it has no observed cell."""
-    count, width = observed.sum(axis=1), observed.shape[1]
-    return np.where(count == width, _BANDS - 1, ((_BANDS - 1) * count - 1) // width)
+def _excess(surprise: Floats, missing: Bools, typical: Floats) -> tuple[Floats, Ints]:
+    """Each row's surprise beyond the usual, and its band, which is -1 if it has no observed cell."""
+    width, gaps = missing.shape[1], np.flatnonzero(missing.any(axis=1))
+    # The complete rows share one pattern, which is worked out once, after the others.
+    observed = np.vstack([~missing[gaps], np.ones(width, dtype=bool)])
+    count, pattern = observed.sum(axis=1), np.full(len(missing), -1)
+    pattern[gaps] = np.arange(len(gaps))
+    usual = np.ascontiguousarray(_pattern_terms(observed) * typical).sum(axis=1)
+    bands = np.where(count == width, _BANDS - 1, ((_BANDS - 1) * count - 1) // width)
+    return (surprise - usual[pattern]) / np.sqrt(np.maximum(count, 1))[pattern], bands[pattern]
 
 
 def _fit_group(data: TrainingSet, held: Floats, columns: Ints, rng: np.random.Generator) -> _Group:
@@ -93,7 +94,7 @@ def _fit_group(data: TrainingSet, held: Floats, columns: Ints, rng: np.random.Ge
     cells = np.vstack([held, masked])
     observed, surprise = ~np.isnan(cells), _surprise(layout, cells, data.threads)
     typical = _typical(surprise, _pattern_terms(observed))
-    excess, bands = _excess(surprise, observed, typical), _bands(observed)
+    excess, bands = _excess(surprise, ~observed, typical)
     knots = []
     for band in range(_BANDS):
         enough = np.count_nonzero(bands == band) >= min(len(held) // 2, 100)
@@ -153,7 +154,7 @@ class NoveltyModel:
     def score(self, rows: Rows, threads: int) -> Floats:
         """The novelty of each row, whose first variables are the features."""
         out = np.empty(len(rows))
-        for part, block in rows.parts(width=4 * len(self.ranges)):
+        for part, block in rows.parts(width=2 * len(self.ranges)):
             values = block.chunk(0, len(block))[:, block.columns[: len(self.ranges)]]
             out[part] = np.maximum(self._by_likelihood(values, threads), self._by_range(values))
         return out
@@ -170,9 +171,11 @@ class NoveltyModel:
     def _by_range(self, values: Floats) -> Floats:
         """Catch what a heavy tail hides from the mixtures: one margin outside a column's range scores 2."""
         low, high, margin = self.ranges.T
+        out, rows = np.zeros(len(values)), np.flatnonzero(((values < low) | (values > high)).any(axis=1))
         with np.errstate(over="ignore"):
-            outside = np.fmax.reduce(np.fmax(low - values, values - high) / margin, axis=1, initial=0.0)
-        return np.asarray(2 * np.log2(1 + np.minimum(outside, 1e300)))
+            outside = np.fmax(low - values[rows], values[rows] - high) / margin
+        out[rows] = 2 * np.log2(1 + np.minimum(np.fmax.reduce(outside, axis=1, initial=0.0), 1e300))
+        return out
 
     def contents(self) -> tuple[dict[str, Layout], dict[str, NDArray[Any]]]:
         """The circuits and arrays for the model file."""
