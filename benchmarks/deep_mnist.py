@@ -29,10 +29,10 @@ def main():
     images = np.load(options.data / "mnist.npz")
     structure = getattr(cp, options.structure)(units=options.units)
     training = structure.default_training().set_params(epochs=options.epochs)
-    train, start, processor = images["x_train"].reshape(-1, 784), time.perf_counter(), time.process_time()
+    train, start, processor = images["x_train"], time.perf_counter(), time.process_time()
     model = cp.CircuitDensity(structure, training, random_state=0).fit(train)
     seconds, processor = time.perf_counter() - start, time.process_time() - processor
-    bits = -model.score(images["x_test"].reshape(-1, 784)) / (784 * np.log(2))
+    bits = -model.score(images["x_test"]) / (784 * np.log(2))
     print(f"{structure}, {training}")
     print(f"{bits:.4f} bits per dimension, target {TARGET}: {'met' if bits <= TARGET else 'MISSED'}")
     print(f"fitted in {seconds:.0f} s ({processor:.0f} s of processor time)")

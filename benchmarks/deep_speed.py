@@ -2,7 +2,8 @@
 
     python benchmarks/deep_speed.py DATA --peer-python VENV/bin/python
 
-Each library runs alone in a process, whose peak memory is read after its training steps. With
+Each library runs alone in a process, whose peak memory is read after its training steps. Ours are a whole fit
+by the structure's default trainer, from reading the images to the trained circuit. With
 OMP_NUM_THREADS=1 both use one thread and the clock is processor time.
 """
 
@@ -44,23 +45,13 @@ def peak_megabytes():
 
 def ours(images, graph, units):
     import credalpc as cp
-    from credalpc.engine.threads import thread_count
-    from credalpc.train.data import TrainingSet
-    from credalpc.train.marginals import table_marginals
-    from credalpc.train.passes import Passes
 
-    variables = tuple(cp.Variable(f"x{j}", "category", tuple(range(256))) for j in range(784))
-    data, threads = TrainingSet(images.astype(float), variables), thread_count(None)
     structure = {"quad-tree-2": cp.QuadTree, "quad-graph": cp.QuadGraph}[graph](units=units)
-    circuit = cp.Circuit(structure.build(data, np.random.default_rng(0)), variables)
-    passes = Passes(circuit.layout, table_marginals(data), 1.0, BATCH, threads)
-
-    def step(rows):
-        passes.accumulate(data.values, rows)
-        passes.parameters.update(0.9, threads)
-
-    found = {"EM step": milliseconds(step, np.arange(len(images)).reshape(-1, BATCH))}
-    found["peak MB"], batches = peak_megabytes(), images.reshape(-1, BATCH, 784)
+    circuit = structure.default_training().set_params(epochs=2).fit(structure, images, random_state=0)
+    found, batches, ends = {"peak MB": peak_megabytes()}, images.reshape(-1, BATCH, 784), []
+    model = cp.CircuitDensity(structure, cp.EM(epochs=4, batch_size=BATCH), random_state=0)
+    model.fit(images, progress=lambda task, done, total: done < total and ends.append(CLOCK()))
+    found["EM step"] = 1000 * float(np.median(np.diff(ends))) / STEPS
     found["likelihood"] = milliseconds(circuit.log_likelihood, batches)
     found["bounds"] = milliseconds(circuit.credal(cp.Contamination(0.01)).log_likelihood, batches)
     return {**found, "parameters": circuit.layout.parameters.size}

@@ -61,7 +61,7 @@ def _answer(part: Any, call: tuple[Any, ...]) -> Any:
         return pd.Series(result, part.index, object if result.dtype == object else None, method.__name__)
     if isinstance(result, np.ndarray):
         return pd.DataFrame(result, part.index, list(map(str, model.classes_)))
-    columns = {}
+    columns: dict[str, Any] = {}
     for name in ("lower", "upper", "exact"):
         cells = getattr(result, name)
         names = [name] if cells.ndim == 1 else [f"{name}_{label}" for label in model.classes_]

@@ -11,6 +11,7 @@ from credalpc.data.rows import Rows, encode
 from credalpc.queries.likelihood import log_likelihood
 from credalpc.queries.settable import has_weights
 from credalpc.tiles.single import SinglePrecision
+from credalpc.train.batches import Split, Step
 from credalpc.train.data import TrainingSet
 from credalpc.train.marginals import Marginals
 from credalpc.train.passes import Passes
@@ -303,3 +304,12 @@ def test_binomial_is_its_categorical():
             for c in (ours, theirs)
         )
         assert (a.lower, a.upper) == pytest.approx((b.lower, b.upper))
+
+
+def test_copies_of_a_held_out_row_are_not_fitted():
+    values = np.random.default_rng(0).normal(size=(200, 1))[np.arange(600) % 200]
+    split = Split(TrainingSet(values, (cp.Variable("x"),)), 60, seed=0)
+    dealt = np.concatenate([split.rows(Step(3, step, 7)) for step in range(7)])
+    assert len(split.held) == 20 and sorted(dealt) == [
+        row for row in range(600) if row % 200 not in split.held
+    ]

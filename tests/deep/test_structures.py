@@ -211,3 +211,11 @@ def test_auto_density_finds_a_deep_circuit_where_it_wins():
     model = cp.CircuitDensity(random_state=0).fit(X)
     # The source gives -5.34.
     assert "HCLT" in model.description_ and model.score(bits(3000, columns=12, seed=1)) > -5.45
+
+
+def test_the_class_reaches_all_of_a_hidden_tree():
+    # Only the far end of a long chain tells the classes apart.
+    X = bits(1200, columns=31)
+    y = X[:, -1].astype(int)
+    model = cp.CredalClassifier(cp.HCLT(2), epsilon=0.01, random_state=0).fit(X[:800], y[:800])
+    assert model.score(X[800:], y[800:]) > 0.95 and model.decide(X[800:820])["exact"].all()

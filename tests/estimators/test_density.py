@@ -148,3 +148,21 @@ def test_mistakes(on_line):
         on_line.sample(-1)
     with pytest.raises(cp.DataError, match="nothing to learn"):
         cp.CircuitDensity().fit([[np.nan]])
+
+
+def test_whole_numbers_days_and_constants_stay_so(tmp_path):
+    rng = np.random.default_rng(0)
+    days = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(50, size=200), "D")
+    X = pd.DataFrame(
+        {"count": rng.poisson(1, 200), "change": rng.integers(-3, 4, 200), "day": days, "g": 9.81}
+    )
+    cp.CircuitDensity(cp.NaiveBayes(), random_state=0).fit(X.assign(x=rng.normal(size=200))).save(
+        tmp_path / "m"
+    )
+    model = cp.load(tmp_path / "m")
+    drawn = model.sample(500)
+    assert [dtype.kind for dtype in drawn.dtypes] == ["i", "i", "M", "f", "f"]
+    assert drawn["count"].min() == 0 > drawn.change.min()
+    for rows in (drawn, *(model.impute(drawn.mask(np.eye(500, 5, dtype=bool)), way) for way in METHODS)):
+        assert (rows[["count", "change"]] % 1 == 0).all(axis=None) and (rows.x % 1 != 0).all()
+        assert (rows.day == rows.day.dt.normalize()).all() and (rows.g == 9.81).all()

@@ -10,6 +10,7 @@ from sklearn.base import DensityMixin, clone
 
 from credalpc.arrays import Floats
 from credalpc.data.filling import Filling, fill
+from credalpc.data.grids import Grids
 from credalpc.data.rows import Rows, decode, decode_column
 from credalpc.data.tables import as_table
 from credalpc.data.variables import Variable
@@ -20,6 +21,7 @@ from credalpc.estimators.base import CircuitEstimator, Progress, generator
 from credalpc.formats.modelfile import ModelFile
 from credalpc.learn.auto import learn_density
 from credalpc.model.factors import Moment
+from credalpc.partitions import is_dask_frame, partitionwise
 from credalpc.queries import sampling
 from credalpc.queries.asking import factors_of
 from credalpc.queries.classes import ClassQueries
@@ -80,14 +82,15 @@ class CircuitDensity(DensityMixin, CircuitEstimator):
         if not schema.variables:
             raise DataError("there is nothing to learn: every column is empty or an identifier")
         values = schema.encode(table, type(self).__name__, "missing").matrix()
-        data = TrainingSet(values, schema.variables, None, thread_count(self.n_jobs))
+        data = TrainingSet(values, schema.variables, None, thread_count(self.n_jobs), image=schema.image)
         data = replace(data, progress=progress) if progress else data
         learned = learn_density(clone(self.structure, safe=False), data, rng)
         self.structure_, self.description_ = learned.structure, learned.description
         self.circuit_ = self._train(learned.circuit, data, rng)
-        self._schema = schema
+        self._grids, self._schema = Grids.of(values, schema.variables), schema
         return self
 
+    @partitionwise
     def score_samples(self, X: Any) -> Floats:
         """The log-density of each row's observed cells. A category not seen in training gives ``-inf``."""
         rows = self._fitted_schema().encode(X, type(self).__name__, "outside")
@@ -95,26 +98,30 @@ class CircuitDensity(DensityMixin, CircuitEstimator):
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`."""
-        return float(self.score_samples(X).mean())
+        mean = self.score_samples(X).mean()
+        return float(mean.compute() if is_dask_frame(X) else mean)
 
     def sample(self, n: int = 1, random_state: Any = None) -> Any:
         """Draw rows: a pandas frame if the training columns had names, and otherwise an array.
 
-        Columns that were set aside are missing. Without a ``random_state``, the estimator's own is used.
+        A column that held only whole numbers, counts, whole days or one value keeps to those. Columns that were
+        set aside are missing. Without a ``random_state``, the estimator's own is used.
         """
         schema = self._fitted_schema()
         if not isinstance(n, Integral) or n < 0:
             raise ValueError(f"n must be a whole number of at least 0, not {n!r}")
         used = [column.set_aside is None for column in schema.columns]
         nothing = Rows.of(np.empty((n, 0)), np.full(len(schema.variables), -1))
-        values = np.full((n, len(used)), np.nan)
-        values[:, used] = self._draw(nothing, self._generator(random_state))
+        values, steps = np.full((n, len(used)), np.nan), np.zeros(len(used))
+        values[:, used] = self._grids.snap(self._draw(nothing, self._generator(random_state)))
+        steps[used] = self._grids.step
         variables = [Variable(column.name, column.kind, column.categories) for column in schema.columns]
         if not schema.named:
-            return decode(values, variables)
+            return decode(values, variables).reshape(n, *schema.image or [len(used)])
         import pandas as pd
 
-        return pd.DataFrame({v.name: _typed(cells, v) for v, cells in zip(variables, values.T, strict=True)})
+        columns = zip(variables, values.T, steps, strict=True)
+        return pd.DataFrame({v.name: _typed(cells, v, step == 1) for v, cells, step in columns})
 
     def _generator(self, random_state: Any) -> np.random.Generator:
         return generator(self.random_state if random_state is None else random_state)
@@ -132,7 +139,8 @@ class CircuitDensity(DensityMixin, CircuitEstimator):
             category its most probable value. ``"most_probable"`` completes all of a row's cells together, and
             ``"sample"`` draws them together.
 
-        Observed cells never change, and columns that were set aside are left as they are.
+        As in `sample`, whole numbers stay whole. Observed cells never change,
+        and columns that were set aside are left as they are.
         """
         if method not in ("mean", "most_probable", "sample"):
             raise ValueError(f"method must be 'mean', 'most_probable' or 'sample', not {method!r}")
@@ -150,7 +158,7 @@ class CircuitDensity(DensityMixin, CircuitEstimator):
         if impossible.any():
             row = incomplete[impossible.argmax()]
             raise ImpossibleEvidenceError(f"row {row} has probability zero, so it cannot be completed")
-        completed = self._complete(values, method, random_state)
+        completed = self._grids.snap(self._complete(values, method, random_state))
         position = {name: index for index, name in enumerate(table.names or ())}
         fillings = [
             Filling(position[variable.name], incomplete[gaps], decode_column(cells[gaps], variable))
@@ -181,7 +189,7 @@ class CircuitDensity(DensityMixin, CircuitEstimator):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a file that `credalpc.load` reads without running code."""
         header = files.describe_common(self)
-        files.write_estimator(path, "density", self, header, {}, {})
+        files.write_estimator(path, "density", self, header, {}, {"grids": np.array(self._grids)})
 
     @classmethod
     def from_file(cls, file: ModelFile) -> Self:
@@ -189,12 +197,14 @@ class CircuitDensity(DensityMixin, CircuitEstimator):
         model, schema = files.restore_common(cls, file)
         if schema.variables != model.circuit_.layout.variables:
             raise ValueError("the columns are not those of the circuit")
-        model._schema = schema
+        model._grids, model._schema = Grids.restore(file.arrays["grids"], len(schema.variables)), schema
         return model
 
 
-def _typed(cells: Floats, variable: Variable) -> Any:
+def _typed(cells: Floats, variable: Variable, whole: bool) -> Any:
     """A drawn column, in which whole numbers and booleans keep their type."""
+    if whole and (abs(cells) < 2**63).all():
+        return cells.astype(np.int64)
     kinds = set(map(type, variable.categories))
     column = decode_column(cells, variable)
     return np.array(variable.categories)[cells.astype(np.int64)] if kinds in ({int}, {bool}) else column

@@ -30,19 +30,11 @@ from credalpc.tiles.tile import (
     WIDTH,
     ZERO,
     Codes,
-    adder,
     align,
     helper,
     put_features,
+    total_of,
 )
-
-
-@adder
-def _total(table: Reals, row: int) -> Any:
-    total = table[row, 0] * np.float32(0)
-    for t in range(table.shape[1]):
-        total += table[row, t]
-    return total
 
 
 @helper
@@ -130,7 +122,7 @@ def _split_mix(
             for t in range(flows.shape[1]):
                 spare[1, t] = weight * spare[0, t] * values[source, t] * flows[own + k, t]
                 flows[target, t] += spare[1, t]
-            statistics[place] += _total(spare, ONE)
+            statistics[place] += total_of(from_row(spare, ONE), ZERO, flows.shape[1])
 
 
 @jit

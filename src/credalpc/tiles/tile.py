@@ -45,9 +45,18 @@ def helper(function: Function) -> Function:
     return cast(Function, numba.njit(error_model="numpy", **options)(function))
 
 
-def adder(function: Function) -> Function:
-    """Only these may reorder additions, which lets them vectorise."""
+def _adding(function: Function) -> Function:
+    """Lets additions be reordered, and so vectorised."""
     return cast(Function, numba.njit(error_model="numpy", fastmath={"reassoc"})(function))
+
+
+@_adding
+def total_of(flat: Any, start: int, size: int) -> Any:
+    """The sum of a stretch of an array, or of what a pointer points at."""
+    total = flat[start] * np.float32(0)
+    for i in range(size):
+        total += flat[np.uint64(start + i)]
+    return total
 
 
 @helper

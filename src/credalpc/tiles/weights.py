@@ -7,15 +7,7 @@ import numpy as np
 from credalpc.arrays import Ints
 from credalpc.engine.jit import jit
 from credalpc.tiles.matrices import Reals
-from credalpc.tiles.tile import adder
-
-
-@adder
-def _flat_total(flat: Reals, start: int, size: int) -> Any:
-    total = flat[start] * np.float32(0)
-    for i in range(size):
-        total += flat[np.uint64(start + i)]
-    return total
+from credalpc.tiles.tile import total_of
 
 
 @jit
@@ -32,7 +24,7 @@ def reweigh(
         first, width, size = tables[table, 0], tables[table, 1], tables[table, 2]
         if not tables[table, 3]:
             for start in range(first, first + width * size, size):
-                total = _flat_total(statistics, start, size)
+                total = total_of(statistics, start, size)
                 belief = strength if total + strength > tiny else one
                 inverse = one / (total + belief)
                 for i in range(size):

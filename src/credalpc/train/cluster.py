@@ -8,8 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from dask.base import compute, persist
-from dask.delayed import delayed
+from dask import compute, delayed, persist
 
 from credalpc.arrays import Floats
 from credalpc.errors import DataError

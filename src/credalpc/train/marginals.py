@@ -77,7 +77,9 @@ class Marginals:
         for column in np.flatnonzero(sizes == 0):
             centre[column], scale[column], step[column] = _measure(values[:, column])
         # Categories are their own standard units, and a table of images is large to copy.
-        cells = np.require(values, np.float64, "CW") if sizes.all() else _standardise(values, centre, scale)
+        cells = (
+            np.require(values, np.float64, ["C", "W"]) if sizes.all() else _standardise(values, centre, scale)
+        )
         counts, mean, squares, tallies, varies = _summarise(
             cells, np.arange(len(cells)), np.arange(width), offsets
         )

@@ -131,7 +131,7 @@ class Passes:
             self._up(self._parts[-1])
             found[:] = root_logs(self._ops, self._values, self._scales)[: len(own)]
             if weight:
-                self._count(table, own, weight * (found > -np.inf))
+                self._count(table, own, np.where(found > -np.inf, weight, 0.0))
         return logs
 
     def _count(self, table: Floats, rows: Ints, weights: Floats) -> None:

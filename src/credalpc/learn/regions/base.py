@@ -5,16 +5,17 @@ from typing import get_args
 import numpy as np
 
 from credalpc.arrays import Ints
+from credalpc.data.variables import Variable
 from credalpc.learn.base import Structure
 from credalpc.learn.regions.graph import RegionGraph
 from credalpc.learn.regions.inputs import Inputs, Leaves
-from credalpc.learn.regions.layers import Layer, Layers
+from credalpc.learn.regions.layers import Layer, Layers, Slabs
 from credalpc.model.leaves.categorical import Indicator
-from credalpc.model.nodes import Node, Sum
+from credalpc.model.nodes import Node, Product, Sum
 from credalpc.recipes import check_whole
 from credalpc.train.data import TrainingSet
 from credalpc.train.em import EM
-from credalpc.train.marginals import product, table_marginals
+from credalpc.train.marginals import table_marginals
 
 
 def feature_columns(data: TrainingSet) -> Ints:
@@ -51,13 +52,23 @@ class RegionStructure(Structure):
         inputs = Inputs(
             self.leaves, data.values, table_marginals(data), self.pixels is not None, rng, data.target
         )
-        layers = Layers(self.layer, check_whole("units", self.units), self.input_units(), inputs.leaf, rng)
+        units, slabs = check_whole("units", self.units), Slabs()
+
+        def leaf(column: int, width: int) -> Node:
+            return slabs.keep(inputs.leaf(column, width))
+
+        layers = Layers(self.layer, units, self.input_units(), leaf, rng, slabs)
         if data.target is None:
             return layers.over(self.graph(data, rng), 1)
         target = data.variables[data.target]
-        classes = len(target.categories)
-        factors: list[Node] = [Indicator(target, list(target.categories))]
+        labels = data.values[:, data.target].astype(np.int64)
+        counts = np.maximum(np.bincount(labels, minlength=len(target.categories)), 0.5)
+        terms: list[Node] = [Indicator(target, list(target.categories))]
         if len(data.variables) > 1:
-            factors.append(layers.over(self.graph(data, rng), classes))
-        counts = np.maximum(np.bincount(data.values[:, data.target].astype(np.int64), minlength=classes), 0.5)
-        return Sum([product(factors)], counts / counts.sum(), count=len(data.values))
+            terms = self.class_terms(layers, self.graph(data, rng), target)
+        return Sum(terms, counts / counts.sum(), count=len(data.values))
+
+    def class_terms(self, layers: Layers, graph: RegionGraph, target: Variable) -> list[Node]:
+        """Blocks that together have a unit for each class: its indicator times its distribution."""
+        classes = list(target.categories)
+        return [Product([Indicator(target, classes), layers.over(graph, len(classes))])]

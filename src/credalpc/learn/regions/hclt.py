@@ -1,12 +1,18 @@
 """A Chow-Liu tree with a hidden variable behind each column."""
 
+from dataclasses import replace
+from functools import cache
+
 import numpy as np
 
+from credalpc.data.variables import Variable
 from credalpc.learn.regions.base import RegionStructure, feature_columns
 from credalpc.learn.regions.graph import RegionGraph
 from credalpc.learn.regions.inputs import Leaves
-from credalpc.learn.regions.layers import Layer
+from credalpc.learn.regions.layers import Layer, Layers
 from credalpc.learn.spanning import dependence_tree, states_of
+from credalpc.model.leaves.categorical import Indicator
+from credalpc.model.nodes import Node, Product
 from credalpc.train.data import TrainingSet
 
 #: Enough to rank the dependences, which is all that the tree needs.
@@ -17,7 +23,8 @@ class HCLT(RegionStructure):
     """A hidden Chow-Liu tree (Liu and Van den Broeck 2021).
 
     The tree links the columns that share most information. Each column then depends only on a hidden variable
-    of its own, and the hidden variables on each other along the tree.
+    of its own, and the hidden variables on each other along the tree. Classes share the tree and the leaves,
+    and each has its own tables between the hidden variables.
 
     Parameters
     ----------
@@ -40,3 +47,8 @@ class HCLT(RegionStructure):
             below = [[regions[child] for child in children]] if children else []
             regions[node] = graph.add([columns[node]], below)
         return graph
+
+    def class_terms(self, layers: Layers, graph: RegionGraph, target: Variable) -> list[Node]:
+        # At the top alone, the class would reach one hidden variable, and fade within a few links of it.
+        layers = replace(layers, leaf=cache(layers.leaf))
+        return [Product([Indicator(target, label), layers.over(graph, 1)]) for label in target.categories]

@@ -1,7 +1,7 @@
 """From a region graph to blocks of sums and products."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -19,7 +19,7 @@ ALIGNED = 0.7
 _SLAB = 5_000_000
 
 
-class _Slabs:
+class Slabs:
     """Keeps the parameters of many nodes in a few large arrays, which go back to the system with the nodes.
 
     Thousands of small arrays would leave the heap as large as the circuit for the rest of training.
@@ -49,7 +49,7 @@ class Layers:
     leaf_units: int
     leaf: Callable[[int, int], Node]
     rng: np.random.Generator
-    _slabs: _Slabs = field(default_factory=_Slabs)
+    slabs: Slabs
 
     def over(self, graph: RegionGraph, outputs: int) -> Node:
         """A block of ``outputs`` distributions over the graph's root."""
@@ -72,7 +72,7 @@ class Layers:
 
     def _region(self, region: Region, blocks: list[Node]) -> Node:
         width = self.units if region.partitions else self.leaf_units
-        factors = [self._slabs.keep(self.leaf(column, width)) for column in region.columns]
+        factors = [self.leaf(column, width) for column in region.columns]
         merged = [self._merge([blocks[part] for part in parts]) for parts in region.partitions]
         return product(factors + ([Mix(merged)] if len(merged) > 1 else merged))
 
@@ -103,7 +103,7 @@ class Layers:
             partners = units % left * right + units % right
         weights = (1 - ALIGNED) * self._random(self.units, child.width)
         weights[units, partners] += ALIGNED
-        return self._slabs.keep(Sum([child], weights))
+        return self.slabs.keep(Sum([child], weights))
 
     def _random(self, units: int, terms: int) -> Floats:
         weights = np.exp(self.rng.standard_normal((units, terms)))

@@ -1,0 +1,51 @@
+"""The values that a column of numbers can take, which a continuous density does not know."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from credalpc.arrays import Floats
+from credalpc.data.variables import Variable
+
+_DAY = 86_400.0
+
+
+class Grids(NamedTuple):
+    """For each encoded column, the step between its values (0 for none) and the range that they keep to."""
+
+    step: Floats
+    low: Floats
+    high: Floats
+
+    @classmethod
+    def of(cls, values: Floats, variables: tuple[Variable, ...]) -> Self:
+        """Find the constants, the whole numbers and whole days, and the counts, which are never negative."""
+        step, low, high = np.tile([[0.0], [-np.inf], [np.inf]], len(variables))
+        for column, variable in enumerate(variables):
+            if variable.categories:
+                continue
+            seen, unit = (
+                values[~np.isnan(values[:, column]), column],
+                _DAY if variable.kind == "date" else 1.0,
+            )
+            if not (seen % unit).any():
+                step[column] = unit
+                low[column] = 0.0 if variable.kind == "number" and seen.min() >= 0 else -np.inf
+            if seen.min() == seen.max():
+                low[column] = high[column] = seen[0]
+        return cls(step, low, high)
+
+    @classmethod
+    def restore(cls, arrays: Floats, width: int) -> Self:
+        """From the three arrays stacked, as a file holds them."""
+        fits = arrays.shape == (3, width) and arrays.dtype == np.float64
+        if not (fits and np.isin(arrays[0], (0, 1, _DAY)).all() and (arrays[1] <= arrays[2]).all()):
+            raise ValueError("the steps and ranges of the columns are malformed")
+        return cls(*arrays)
+
+    def snap(self, values: Floats) -> Floats:
+        """The nearest values that the columns can take."""
+        unit = np.maximum(self.step, 1)
+        # Adding zero turns -0.0 into 0.0.
+        rounded = np.where(self.step > 0, np.rint(values / unit) * unit + 0.0, values)
+        return np.asarray(np.clip(rounded, self.low, self.high))
