@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
+from credalpc.data.filling import Filling, fill
 from credalpc.data.labels import MAX_CLASSES, cost_matrix, find_classes, label_codes
 from credalpc.data.schema import MAX_CATEGORIES, MAX_COLUMNS, IdentifierWarning, infer_schema
 from credalpc.data.tables import as_table
@@ -169,3 +170,15 @@ def test_costs():
     ]:
         with pytest.raises(ValueError, match=message):
             cost_matrix(costs, ["bad", "good"])
+
+
+@pytest.mark.parametrize("rows", [1, 5, 60])
+def test_periods_are_dates_from_their_start(rows):
+    months = pd.period_range("2020-01", periods=60, freq="M").insert(1, pd.NaT)
+    frame, starts = pd.DataFrame({"month": months}), pd.DataFrame({"month": months.to_timestamp()})
+    schema = infer_schema(as_table(frame))
+    assert schema == infer_schema(as_table(starts))
+    read, expected = (schema.encode(X[:rows], "", "missing").matrix() for X in (frame, starts))
+    np.testing.assert_array_equal(read, expected)
+    filled = fill(frame, [Filling(0, np.array([1]), np.array(["2021-03-09"], "datetime64[us]"))])
+    assert filled["month"][1] == pd.Period("2021-03", "M")

@@ -96,6 +96,9 @@ VARIANTS = {
     .replace("false", "FALSE")
     .replace("25,true,good", "25,true,Good"),
     "decomposed accent": CLEAN.replace("ö", "o\u0308"),
+    "typeset minus": CLEAN.replace("-310", "\u2013310"),
+    "times with a zone": dated("%Y-%m-%dT02:00:00+02:00"),
+    "times without one": dated("%Y-%m-%d 00:00"),
     "reordered": text([row[::-1] for row in ROWS], HEADER[::-1]),
     "day first": dated("%d/%m/%Y"),
     "month first": dated("%m/%d/%y"),
@@ -156,6 +159,8 @@ def test_parquet_and_workbooks(tmp_path, read):
         frame.head(2).to_excel(book, sheet_name="few", index=False)
     assert read(tmp_path / "t.xlsx") == EXPECTED
     assert read(tmp_path / "t.xlsx", {"sheet": "few"})["age"] == [34, 51]
+    with pytest.raises(DataError, match=r"sheet 'data'; --sheet picks another\) has no column 'risk'"):
+        for_fit(tmp_path / "t.xlsx", target="risk")
 
 
 @both_readers
@@ -232,6 +237,13 @@ def test_letter_case_that_is_meant_is_kept(saved):
         for_model(saved("x,class\n1,HID\n"), variables=[Variable("class", "category", ("hid", "hId"))])
 
 
+def test_typeset_punctuation_is_the_same_word(saved):
+    variables = [Variable("city", "category", ("L'Aquila", "Aix-en-Provence"))]
+    path = saved("city,class\nL\u2019Aquila,a\nL'Aquila,b\nL'Aquila,b\nAix\u2013en\u2013Provence,a\n")
+    assert for_model(path, variables=variables)["city"] == ["L'Aquila"] * 3 + ["Aix-en-Provence"]
+    assert for_fit(path)["city"][:3] == ["L'Aquila"] * 3
+
+
 def test_rows_without_a_class_are_left_out_with_a_note(saved):
     table = read_training(saved(CLEAN.replace("false,bad", "false,?", 1)), "class")
     assert table.numbers.tolist() == [2, 4, 5, 6]
@@ -249,7 +261,7 @@ def test_a_model_decides_how_cells_are_read(saved):
         "b": [1, 2, None, "3", 1],
     }
     with open_scoring(path, variables, carry=["ID"]) as table:
-        assert list(next(iter(table)).carried["id"]) == ["001", "002", "003", "004", "005"]
+        assert next(iter(table)).carried["id"].to_pylist() == ["001", "002", "003", "004", "005"]
 
 
 def test_a_long_file_streams_and_keeps_its_row_numbers(saved, monkeypatch):

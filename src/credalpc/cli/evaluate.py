@@ -25,7 +25,7 @@ def show_measures(result: "Evaluation") -> None:
 
 def _labelled_rows(model: Any, table: str, reading: ReadOptions, target: str | None) -> tuple[Any, Any, Any]:
     """The features, the classes and the numbers of the rows that have a class."""
-    from credalpc.tables.spelling import listing
+    from credalpc.data.rows import listed
     from credalpc.tables.training import unlabelled_note
 
     with open_for(model, table, reading, labelled=True, target=target) as opened:
@@ -34,10 +34,10 @@ def _labelled_rows(model: Any, table: str, reading: ReadOptions, target: str | N
     known = labels.notna().to_numpy()
     unknown = [label for label in labels.cat.categories if label not in set(model.classes_.tolist())]
     if len(unknown) == len(labels.cat.categories):
-        classes = listing(model.classes_.tolist())
+        classes = listed(model.classes_.tolist())
         raise ValueError(f"no row's {target or model.target_!r} is one of the model's classes, {classes}")
     if unknown:
-        remark(f"warning: the model has no class {listing(unknown)}, so it never predicts such rows rightly")
+        remark(f"warning: the model has no class {listed(unknown)}, so it never predicts such rows rightly")
     if not known.all():
         show_notes([unlabelled_note(model.target_, piece.numbers[~known])])
     return features(model, piece.frame[known]), labels[known], piece.numbers[known]

@@ -10,9 +10,10 @@ from typing import Any
 from credalpc.cli.settings import find_value
 from credalpc.cli.syntax import Condition, Query, QueryError
 from credalpc.data.cells import date_seconds
+from credalpc.data.rows import listed
 from credalpc.data.variables import Variable
 from credalpc.model.factors import Between, Moment, OneOf
-from credalpc.tables.spelling import Names, listing, number
+from credalpc.tables.spelling import Names, number
 
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "=": "=", "!=": "!="}
@@ -94,7 +95,7 @@ def _code(variable: Variable, text: str) -> int:
     code = find_value(text, variable.categories)
     if code is None:
         raise QueryError(
-            f"{text!r} is not a value of {variable.name!r}, which has {listing(variable.categories)}"
+            f"{text!r} is not a value of {variable.name!r}, which has {listed(variable.categories)}"
         )
     return code
 
@@ -112,7 +113,7 @@ def _allowed(variable: Variable, condition: Condition) -> set[int]:
             yes, no = (find_value(word, categories) for word in pair)
             if len(categories) == 2 and yes is not None and no is not None:
                 return {yes if relation == "is" else no}
-        raise QueryError(f"say which value {variable.name!r} has: {listing(categories)}")
+        raise QueryError(f"say which value {variable.name!r} has: {listed(categories)}")
     codes = {_code(variable, text) for text in condition.right}
     return set(range(len(categories))) - codes if relation in ("!=", "not in") else codes
 

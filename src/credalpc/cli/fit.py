@@ -1,5 +1,6 @@
 """``credalpc fit``."""
 
+import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -69,6 +70,7 @@ def fit(
         raise ValueError("a density has no classes, so it takes no costs, guarantee or epsilon")
 
     from credalpc.cli.settings import parse_costs, parse_epsilon, parse_structure, parse_training
+    from credalpc.data.schema import IdentifierWarning
     from credalpc.tables.training import read_training
 
     check_output(output, [table])
@@ -78,6 +80,7 @@ def fit(
     stated: dict[Kind, list[str] | None] = {"category": categorical, "number": numeric, "date": date}
     kinds = {name: kind for kind, names in stated.items() for name in names or ()}
     with working() as bar:
+        warnings.simplefilter("ignore", IdentifierWarning)  # The list of columns says so.
         bar("Reading")
         data = read_training(table, target, reading, drop=drop or (), kinds=kinds, keep_case=keep_case)
         show_notes(data.notes)

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import credalpc
+from credalpc.data.rows import listed
 from credalpc.learn.base import Structure
-from credalpc.tables.spelling import Names, listing, number
+from credalpc.tables.spelling import Names, number
 
 _THESIS_NAMES = {"tree": "LearnSPN", "cdtree": "PerClass(LearnSPN)"}
 
@@ -100,7 +101,7 @@ def parse_costs(entries: Sequence[str], classes: Sequence[Any]) -> dict[tuple[An
                 costs[classes[true], classes[decided]] = cost
                 break
         else:
-            raise ValueError(f"--cost {entry!r} must name two of the classes {listing(classes)}")
+            raise ValueError(f"--cost {entry!r} must name two of the classes {listed(classes)}")
     return costs or None
 
 

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import math
+import re
 from collections.abc import Hashable
 from decimal import Decimal
 from numbers import Real
@@ -15,6 +16,8 @@ from credalpc.arrays import Floats
 EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 NUMBER_TYPES = (Real, Decimal, np.bool_, dt.timedelta)
 DATE_TYPES = (dt.date, np.datetime64)
+#: Zeros in front mark a code: 007 is not the number 7.
+CODE = re.compile(r"0[0-9]+")
 
 
 def is_missing(cell: Any) -> bool:
@@ -57,6 +60,7 @@ def date_seconds(cell: Any) -> float:
     """Read a date, an ISO date text or a number of seconds. A time without a zone is taken as UTC."""
     if is_missing(cell):
         return math.nan
+    cell = getattr(cell, "start_time", cell)  # A pandas period counts from its start.
     value = dt.datetime.fromisoformat(cell.strip()) if isinstance(cell, str) else plain(cell)
     if not isinstance(value, dt.date):
         return float(value)

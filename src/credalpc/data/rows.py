@@ -98,15 +98,19 @@ class _Plan:
             for reader, at in zip(self.readers, columns, strict=True):
                 if at >= 0 and infinite[:, at].any():
                     row = int(infinite[:, at].argmax())
-                    raise DataError(
-                        f"column {reader.variable.name!r} holds {block[row, at]} in row {start + row}: "
-                        "use a finite number, or NaN for a missing cell"
-                    )
+                    raise not_finite(reader.variable.name, block[row, at], start + row)
+
+
+def not_finite(name: str, value: float, row: int) -> DataError:
+    """The error for an infinite cell."""
+    return DataError(
+        f"column {name!r} holds {value} in row {row}: use a finite number, or NaN for a missing cell"
+    )
 
 
 def listed(values: Sequence[Any], most: int = 10) -> str:
     """The first few values, for a message."""
-    return ", ".join(map(repr, values[:most])) + (f" and {len(values) - most} more" * (len(values) > most))
+    return ", ".join(map(repr, values[:most])) + (f" and {len(values) - most:,} more" * (len(values) > most))
 
 
 class _Identity:

@@ -13,7 +13,7 @@ import numpy as np
 from credalpc.arrays import Floats
 from credalpc.data import cells
 from credalpc.data.convert import ColumnReader, Unseen, warn_caller
-from credalpc.data.rows import Rows, encode, listed
+from credalpc.data.rows import Rows, encode, listed, not_finite
 from credalpc.data.tables import CellTypeError, Coded, Column, Table, as_table, factorize
 from credalpc.data.variables import Kind, Variable
 from credalpc.errors import DataError
@@ -25,8 +25,7 @@ MAX_CATEGORIES = 65_536
 _FEW_VALUES = 20
 # With fewer cells than this, two distinct values say nothing about a column.
 _ENOUGH_CELLS = 10
-# A leading zero marks a code, such as 007.
-_NUMBER = re.compile(r"\s*([+-]?(?!0\d)(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|nan)\s*")
+_NUMBER = re.compile(rf"\s*([+-]?(?!{cells.CODE.pattern})(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|nan)\s*")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.+Z-]*)?")
 
 
@@ -210,10 +209,7 @@ def _numbers(name: str, kind: Kind, column: Column) -> Floats:
     values = ColumnReader(Variable(name, kind)).column(column, Unseen(np.nan))
     if np.isinf(values).any():
         row = int(np.isinf(values).argmax())
-        raise DataError(
-            f"column {name!r} holds {values[row]} in row {row}: "
-            "use a finite number, or NaN for a missing cell"
-        )
+        raise not_finite(name, values[row], row)
     return values
 
 

@@ -81,6 +81,8 @@ class _PandasFrame(Table):
             return np.asarray(cells.to_numpy(dtype=np.float64, na_value=np.nan))
         if kind == "M" and hasattr(cells, "tz_convert"):
             return np.asarray(cells.tz_convert(None))
+        if hasattr(cells, "to_timestamp"):  # Periods count from their start.
+            return np.asarray(cells.to_timestamp())
         codes, levels = cells.factorize()
         return Coded(codes, list(levels))
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from credalpc.arrays import Bools, Floats, Ints
 from credalpc.data.cells import plain
 from credalpc.data.tables import Coded, Column
+from credalpc.partitions import partitionwise
 from credalpc.wrappers import unwrap
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ Part = tuple[slice, dict[str, Column]]
 _FEW_CLASSES = 16
 
 
+@partitionwise
 def decide(model: Any, X: Any, **options: Any) -> "pd.DataFrame":
     """Call `CredalClassifier.decide` inside a fitted pipeline or search, however they are nested.
 

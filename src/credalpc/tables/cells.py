@@ -1,23 +1,24 @@
 """Raw cells turned into numbers, dates or categories. A cell that does not fit is an error, never a guess."""
 
-import contextlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from credalpc.arrays import Floats, Ints
+from credalpc.data.rows import listed
 from credalpc.errors import DataError
 from credalpc.tables.dates import candidate_patterns, parse_dates
 from credalpc.tables.options import ReadOptions
 from credalpc.tables.sources import Source, is_text
-from credalpc.tables.spelling import MISSING, Names, decimal_mark, fold, listing, number, tidy
+from credalpc.tables.spelling import MISSING, Names, decimal_mark, fold, number, tidy
 
 
 @dataclass
@@ -47,6 +48,18 @@ class Column:
         return int(np.argmax(self.distinct[1] == position))
 
 
+class _Known(NamedTuple):
+    """The positions of a variable's categories, by their spelling and, for numbers, by their value."""
+
+    names: Names
+    numeric: dict[float, int]
+
+    @classmethod
+    def of(cls, values: Sequence[Any]) -> "_Known":
+        numeric = {float(value): index for index, value in enumerate(values) if isinstance(value, Real)}
+        return cls(Names([str(value) for value in values]), numeric)
+
+
 class CellReader:
     """Converts the columns of one file, and remembers what their cells showed about its spelling."""
 
@@ -57,6 +70,7 @@ class CellReader:
         spellings = {form for word in MISSING for form in (word, word.upper())} | {"NaN", *options.missing}
         self._usual_missing = pa.array(sorted(spellings))
         self._date_patterns: dict[str, list[str]] = {}
+        self._known: dict[str, _Known] = {}
         self.decimal = options.decimal
 
     def learn_decimal(self, columns: Iterable[Column]) -> None:
@@ -65,8 +79,7 @@ class CellReader:
             marked = (
                 pc.filter(column.cells, pc.match_substring_regex(column.cells, "[0-9][.,][0-9]"))
                 for column in columns
-                if is_text(column.cells)
-                and any(pc.any(pc.match_substring(column.cells, mark)).as_py() for mark in ".,")
+                if is_text(column.cells) and _holds_any(column.cells, b".,")
             )
             self.decimal = decimal_mark(cell for cells in marked for cell in cells[:1000].to_pylist())
 
@@ -84,23 +97,20 @@ class CellReader:
         cells = column.cells
         if not is_text(cells):
             kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null)
-            return _floats(cells) if any(kind(cells.type) for kind in kinds) else None
+            return _cast(cells, pa.float64()) if any(kind(cells.type) for kind in kinds) else None
         # Where semicolons separate the fields, 1.234 is as likely to be a thousand as not.
         pointed = self.decimal == "." or (self.decimal is None and self._source.separator != ";")
-        if pointed and not self._options.missing:
-            with contextlib.suppress(pa.ArrowInvalid):
-                _floats(cells[:64])  # A failing cast is slow, so try a few cells first.
-                return _floats(cells)
-        if not pointed and pc.any(pc.match_substring(cells, ".")).as_py():
+        if pointed and not self._options.missing and (values := _cast(cells, pa.float64())) is not None:
+            return values
+        if not pointed and _holds_any(cells, b"."):
             return None
+        cells = self._bare(cells)
+        return _cast(pc.replace_substring(cells, ",", ".") if self.decimal == "," else cells, pa.float64())
+
+    def _bare(self, cells: Any) -> Any:
+        """Text without padding or quotes, and null for the usual marks of a missing cell."""
         cells = pc.ascii_trim(cells, " '")
-        cells = pc.if_else(pc.is_in(cells, self._usual_missing), None, cells)
-        if self.decimal == ",":
-            cells = pc.replace_substring(cells, ",", ".")
-        with contextlib.suppress(pa.ArrowInvalid):
-            _floats(cells[:64])
-            return _floats(cells)
-        return None
+        return pc.if_else(pc.is_in(cells, self._usual_missing), None, cells)
 
     def numbers(self, column: Column, remedy: str = "") -> Floats:
         """The column as numbers, with NaN where a cell is missing."""
@@ -132,7 +142,11 @@ class CellReader:
     def dates(self, column: Column, remedy: str = "") -> Any:
         """The column as UTC times, with NaT where a cell is missing."""
         if pa.types.is_timestamp(column.cells.type) or pa.types.is_date(column.cells.type):
-            return column.cells.cast(pa.timestamp("us"), safe=False).to_numpy(zero_copy_only=False)
+            return _cast(column.cells, pa.timestamp("us"))
+        # Arrow reads ISO 8601, either with a zone in every cell or in none.
+        for zone in () if self._options.date_format else (None, "UTC"):
+            if (values := _cast(self._bare(column.text), pa.timestamp("us", zone))) is not None:
+                return values
         raw, codes = column.distinct
         present = np.flatnonzero([not self.is_missing(text) for text in raw])
         values = np.full(len(raw), "NaT", "datetime64[us]")
@@ -162,14 +176,15 @@ class CellReader:
     def categories(self, column: Column, known: Sequence[Any]) -> Any:
         """The column as a pandas categorical of the known values. Other texts are kept as further values."""
         texts, codes = column.distinct
-        names = Names([str(value) for value in known])
-        numeric = {float(value): index for index, value in enumerate(known) if isinstance(value, Real)}
+        if column.name not in self._known:
+            self._known[column.name] = _Known.of(known)
+        names, numeric = self._known[column.name]
         unseen: dict[str, int] = {}
 
         def code(position: int, text: str) -> int:
             matches = names.find(text)
             if len(matches) > 1:
-                problem = f"could be any of {listing([known[index] for index in matches])}"
+                problem = f"could be any of {listed([known[index] for index in matches])}"
                 raise self.refusal(column, column.row_of(position), problem)
             if matches:
                 return matches[0]
@@ -190,5 +205,16 @@ def categorical(codes: Ints, values: Sequence[Any]) -> Any:
     return pd.Categorical.from_codes(codes, pd.Index(values, dtype=None if uniform else object))
 
 
-def _floats(cells: Any) -> Floats:
-    return np.asarray(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+def _cast(cells: Any, kind: Any) -> NDArray[Any] | None:
+    """Arrow cells as a NumPy array of another type, or None if some cell does not fit it."""
+    try:
+        cells[:64].cast(kind, safe=False)  # A failing cast is slow, so try a few cells first.
+        return np.asarray(cells.cast(kind, safe=False).to_numpy(zero_copy_only=False))
+    except pa.ArrowInvalid:
+        return None
+
+
+def _holds_any(cells: Any, marks: bytes) -> bool:
+    """Whether a text holds one of these characters. It may also see the other texts of the same block."""
+    text = bytes(cells.buffers()[2] or b"")
+    return any(mark in text for mark in marks)

@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Sequence
 
+from credalpc.data.rows import listed
 from credalpc.errors import DataError
 from credalpc.tables.sources import Source
-from credalpc.tables.spelling import Names, listing
+from credalpc.tables.spelling import Names
 
 
 def column_names(source: Source) -> list[str]:
@@ -14,7 +15,7 @@ def column_names(source: Source) -> list[str]:
 
 def _only(source: Source, name: str, matches: list[int]) -> int:
     if len(matches) > 1:
-        positions = listing([match + 1 for match in matches])
+        positions = listed([match + 1 for match in matches])
         raise DataError(f"{source.label} has several columns called {name!r}: those at positions {positions}")
     return matches[0]
 
@@ -46,7 +47,7 @@ def match_columns(source: Source, wanted: Sequence[str], optional: Collection[st
         return columns
     if not source.headless:
         hint = f"; {names.hint(absent[0])}" if len(absent) == 1 else ""
-        raise DataError(f"{source.label} lacks the column{'s' * (len(absent) > 1)} {listing(absent)}{hint}")
+        raise DataError(f"{source.label} lacks the column{'s' * (len(absent) > 1)} {listed(absent)}{hint}")
     required = [name for name in wanted if name not in optional]
     without_last = wanted[:-1] if wanted[-1] in optional else wanted
     for order in (wanted, without_last, required):

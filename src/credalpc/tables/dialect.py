@@ -6,13 +6,13 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cache
 
+from credalpc.data.schema import MAX_COLUMNS
 from credalpc.errors import DataError
 from credalpc.tables.options import ReadOptions
 from credalpc.tables.spelling import is_number, tidy
 
 # On a tie the earlier wins: "1,5;2,5" holds two numbers, not three.
 SEPARATORS = ("\t", ";", "|", ",")
-MAX_COLUMNS = 100_000
 
 
 @dataclass(frozen=True)

@@ -20,10 +20,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from credalpc.arrays import Ints
+from credalpc.data.rows import listed
 from credalpc.errors import DataError
 from credalpc.tables.dialect import Dialect, find_dialect
 from credalpc.tables.options import ReadOptions
-from credalpc.tables.spelling import fold, listing, tidy
+from credalpc.tables.spelling import fold, tidy
 
 BLOCK_BYTES = 1 << 22
 BATCH_ROWS = 1 << 16
@@ -109,10 +110,12 @@ def _open(label: str, path: Path, scratch: Path, options: ReadOptions) -> Source
         return _open_parquet(label, path)
     if signature not in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
         return _open_text(label, path, scratch, options)
-    rows, notes = _sheet_rows(path, options.sheet)
+    rows, sheet = _sheet_rows(path, options.sheet)
     plain = ReadOptions(separator=",", header=options.header, skip=options.skip)
     source = _open_text(label, _write_rows(rows, scratch / "sheet", ",", '"'), scratch, plain)
-    source.notes += notes
+    if sheet is not None:
+        source.label += f" (sheet {sheet!r}; --sheet picks another)"
+        source.notes.append(f"read {source.label}")
     return source
 
 
@@ -132,7 +135,8 @@ def _open_parquet(label: str, path: Path) -> Source:
     return Source(label, names, batches(), estimated_rows=file.metadata.num_rows)
 
 
-def _sheet_rows(path: Path, name: str | None) -> tuple[Iterable[list[Any]], list[str]]:
+def _sheet_rows(path: Path, name: str | None) -> tuple[Iterable[list[Any]], str | None]:
+    """A sheet's cells, and its name if it was picked from several."""
     import pandas as pd
     from python_calamine import CalamineError
 
@@ -140,12 +144,11 @@ def _sheet_rows(path: Path, name: str | None) -> tuple[Iterable[list[Any]], list
         with path.open("rb") as file, pd.ExcelFile(file, engine="calamine") as book:
             sheets = book.sheet_names
             if name is not None and name not in sheets:
-                raise DataError(f"it has no sheet {name!r}, only {listing(sheets)}")
+                raise DataError(f"it has no sheet {name!r}, only {listed(sheets)}")
             for sheet in sheets if name is None else [name]:
                 cells = pd.read_excel(book, sheet, header=None, dtype=object, na_filter=False)
                 if len(cells):
-                    note = f"read the sheet {sheet!r}, one of {len(sheets)}; --sheet picks another"
-                    return cells.to_numpy().tolist(), [note] if name is None and sheets[1:] else []
+                    return cells.to_numpy().tolist(), sheet if name is None and sheets[1:] else None
     except CalamineError as error:
         raise DataError(f"it is not a readable workbook ({error})") from None
     raise DataError("it is empty")

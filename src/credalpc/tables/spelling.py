@@ -5,10 +5,14 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+from credalpc.data.rows import listed
+
 # "None" is absent on purpose: it is a common category.
 MISSING = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null"})
 
 _INVISIBLE = dict.fromkeys(map(ord, "\x00\u200b\ufeff"))
+# What a word processor or a spreadsheet makes of quotes and hyphens as they are typed, and the true minus.
+_TYPESET = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u2212", "''\"\"---")
 _ACCOUNTANTS_MINUS = re.compile(r"^\((.+)\)$|^(.+[.,][0-9]+)-$")
 _DECORATION = re.compile(r"^([+-]?) ?[$€£¥] ?| ?[$€£¥]$")
 
@@ -30,13 +34,13 @@ def tidy(text: str) -> str:
 
 
 def fold(text: str) -> str:
-    """The form shared by spellings that differ in letter case or character width."""
-    return unicodedata.normalize("NFKC", tidy(text)).casefold()
+    """The form shared by spellings that differ in letter case, character width or typesetting."""
+    return unicodedata.normalize("NFKC", tidy(text)).translate(_TYPESET).casefold()
 
 
 def number(text: str, decimal: str = ".") -> float | None:
     """Read a number, which may have thousands marks and a currency or percent sign, or give None."""
-    signed = _ACCOUNTANTS_MINUS.sub(r"-\1\2", fold(text).replace("\u2212", "-"))
+    signed = _ACCOUNTANTS_MINUS.sub(r"-\1\2", fold(text))
     text = _DECORATION.sub(r"\1", signed)
     digits = text.removesuffix("%").rstrip()
     if not _NUMBER[decimal].fullmatch(digits):
@@ -76,15 +80,11 @@ class Names:
 
     def find(self, name: str) -> list[int]:
         """The positions of the best matches. More than one means that the name is ambiguous."""
+        if exact := self._index.get((0, name)):
+            return exact
         return next((self._index[key] for key in self._keys(name) if key in self._index), [])
 
     def hint(self, name: str) -> str:
         """Words for an error message about a name that is not in the list."""
         close = difflib.get_close_matches(name, self._names, n=1, cutoff=0.7)
-        return f"did you mean {close[0]!r}?" if close else f"the choices are {listing(self._names)}"
-
-
-def listing(values: Sequence[object], most: int = 8) -> str:
-    """The first few values, for a message."""
-    more = f" and {len(values) - most:,} more" if len(values) > most else ""
-    return ", ".join(repr(value) for value in values[:most]) + more
+        return f"did you mean {close[0]!r}?" if close else f"the choices are {listed(self._names)}"

@@ -1,6 +1,5 @@
 """A table read for fitting: nothing is known of its columns, so each one's kind comes from its cells."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +10,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from credalpc.data.cells import CODE
+from credalpc.data.rows import listed
 from credalpc.data.variables import Kind
 from credalpc.errors import DataError
 from credalpc.tables.cells import CellReader, Column, categorical
@@ -18,9 +19,8 @@ from credalpc.tables.columns import column_names, find_column
 from credalpc.tables.dates import looks_like_date, parse_dates
 from credalpc.tables.options import AUTOMATIC, ReadOptions
 from credalpc.tables.sources import Source, is_text, open_source
-from credalpc.tables.spelling import fold, is_number, listing, number, tidy
+from credalpc.tables.spelling import fold, is_number, number, tidy
 
-_CODE = re.compile(r"0[0-9]+")
 _SAMPLE = 2000
 
 
@@ -84,7 +84,7 @@ def read_training(
 
 def unlabelled_note(target: str, rows: Any) -> str:
     """The remark on rows that were left out because they have no class."""
-    return f"left out where {target!r} is missing: row {listing(rows.tolist(), 5)}"
+    return f"left out where {target!r} is missing: row {listed(rows.tolist(), 5)}"
 
 
 def _load(source: Source, names: list[str], dropped: set[int]) -> dict[int, Column]:
@@ -140,8 +140,8 @@ class _Typer:
         sample = cells.take(np.arange(0, len(cells), len(cells) // _SAMPLE + 1)).fill_null("").to_pylist()
         counts = Counter(sample)
         whole = all(text.strip().isdecimal() or self.reader.is_missing(text) for text in counts)
-        if whole and any(_CODE.fullmatch(text.strip()) for text in counts):
-            return "category"  # Zeros in front mark a code: 007 is not 7.
+        if whole and any(CODE.fullmatch(text.strip()) for text in counts):
+            return "category"
         if not self.date_format and self.reader.plain_numbers(column) is not None:
             return "number"
         present = {text: count for text, count in counts.items() if not self.reader.is_missing(text)}
@@ -218,7 +218,7 @@ def _typed(words: list[str], decimal: str | None) -> dict[str, Any]:
     values = {}
     for word in words:
         value = number(word, decimal or ".")
-        if value is None or _CODE.fullmatch(word) or abs(value) >= 2**53:
+        if value is None or CODE.fullmatch(word) or abs(value) >= 2**53:
             return {}
         values[word] = value
     whole = all(value.is_integer() for value in values.values())

@@ -77,15 +77,14 @@ def _fields(cells: Any, separator: str) -> Any:
 
 def _quoted(text: Any, separator: str) -> Any:
     """Text as CSV fields. An apostrophe in front stops a spreadsheet from taking one for a formula."""
-    risky = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _HARMLESS))
-    if pc.any(risky).as_py():
-        text = pc.if_else(risky, pc.binary_join_element_wise("'", text, ""), text)
     # Semicolons too, since some locales' spreadsheets split on them.
-    awkward = pc.match_substring_regex(text, f'[{re.escape(separator)};"\r\n]')
-    if pc.any(awkward).as_py():
-        quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
-        text = pc.if_else(awkward, quoted, text)
-    return text
+    special = f'[{re.escape(separator)};"\r\n]'
+    if not pc.any(pc.match_substring_regex(text, f"{_FORMULA}|{special}")).as_py():
+        return text
+    risky = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _HARMLESS))
+    text = pc.if_else(risky, pc.binary_join_element_wise("'", text, ""), text)
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(text, special), quoted, text)
 
 
 def _texts(labels: list[Any]) -> Any:
