@@ -132,7 +132,7 @@ def test_any_optimiser_keeps_a_circuit(device):
 def test_small_folds_change_nothing(monkeypatch):
     circuit, X = learned("poon-domingos")
     whole = circuit.to_torch(dtype=torch.float64)
-    monkeypatch.setattr("credalpc.deep.layers._THREAD_FOLD_SIZE", 1)
+    monkeypatch.setattr("credalpc.deep.layers._FOLD_SIZE", {"cpu": 1})
     cut = circuit.to_torch(dtype=torch.float64)
     assert len(cut.layers.each) > len(whole.layers.each)
     torch.testing.assert_close(cut(cut.encode(X)), whole(whole.encode(X)))

@@ -55,6 +55,19 @@ class Fold(NamedTuple):
     blocks: list[int]
     edges: list[Edges]
 
+    @property
+    def kept(self) -> int:
+        """About how many numbers its gradient needs kept for each row."""
+        return len(self.blocks) * (self.shape.width if not self.edges else sum(self.shape.operands))
+
+
+class Stage(NamedTuple):
+    """Consecutive folds of a pass, the earlier ones that they read, and their own that are needed later."""
+
+    folds: list[int]
+    reads: list[int]
+    gives: list[int]
+
 
 def fold(
     layout: Layout, size: int, target: int | None = None, labels: Mapping[int, Hashable] | None = None
@@ -94,7 +107,24 @@ def fold(
     return folds
 
 
-def depth_first(folds: list[Fold]) -> list[int]:
+def stages(folds: list[Fold], size: float) -> list[Stage]:
+    """A pass, cut wherever it has kept ``size`` numbers for each row."""
+    runs: list[list[int]] = []
+    kept = math.inf
+    for index in _depth_first(folds):
+        if kept >= size:
+            runs.append([])
+            kept = 0
+        runs[-1].append(index)
+        kept += folds[index].kept
+    reads = [
+        sorted({edges.source for index in run for edges in folds[index].edges} - set(run)) for run in runs
+    ]
+    needed = {len(folds) - 1}.union(*reads)
+    return [Stage(run, own, sorted(needed.intersection(run))) for run, own in zip(runs, reads, strict=True)]
+
+
+def _depth_first(folds: list[Fold]) -> list[int]:
     """An order in which a fold's values are used soon after they are made, while they are in the cache."""
     order: dict[int, None] = {}
     stack = [(len(folds) - 1, iter(folds[-1].edges))]

@@ -41,24 +41,23 @@ def lookup(logits: Tensor, codes: Tensor) -> Tensor:
 
 def affine(weights: Tensor, inputs: Tensor, biases: Tensor) -> Tensor:
     """``weights @ inputs + biases`` for stacks of matrices, with a bias for each row of the weights."""
-    onednn = torch.backends.mkldnn.is_available()
-    if onednn and len(weights) == 1 and _suits(weights, inputs.shape[2]):
+    if len(weights) == 1 and _suits(weights, inputs.shape[2]):
         return _Affine.run(weights, inputs, biases)
     return torch.baddbmm(biases[..., None], weights, inputs)
 
 
-def _launch(kernel: Callable[..., None], *tensors: Tensor) -> None:
-    """Run a kernel over the blocks. The tensors that it writes to are contiguous already."""
-    arrays, threads = [tensor.detach().contiguous().numpy() for tensor in tensors], workers()
-    cuts = (np.arange(threads + 1) * len(arrays[0]) // threads).tolist()
-    parallel_map(lambda span: kernel(*span, *arrays), pairwise(cuts), threads)
+def _launch(kernel: Callable[..., None], parts: int, *arguments: Tensor | bool) -> None:
+    """Run a kernel over its parts. The tensors that it writes to are contiguous already."""
+    arrays = [own.detach().contiguous().numpy() if isinstance(own, Tensor) else own for own in arguments]
+    cuts = (np.arange(workers() + 1) * parts // workers()).tolist()
+    parallel_map(lambda span: kernel(*span, *arrays), pairwise(cuts), workers())
 
 
 class _Dense(Step):
     @staticmethod
     def forward(ctx: Any, weights: Tensor, terms: Tensor) -> Tensor:
         values, logs = terms.new_empty(terms.shape), terms.new_empty(*weights.shape[:2], terms.shape[2])
-        _launch(kernels.dense_values, weights, terms, values, logs)
+        _launch(kernels.dense_values, len(terms), weights, terms, values, logs)
         ctx.save_for_backward(weights, values)
         return logs
 
@@ -66,36 +65,39 @@ class _Dense(Step):
     @once_differentiable
     def backward(ctx: Any, flow: Tensor) -> tuple[Tensor, ...]:
         gradients = tuple(flow.new_empty(saved.shape) for saved in ctx.saved_tensors)
-        _launch(kernels.dense_gradients, *ctx.saved_tensors, flow, *gradients)
+        _launch(kernels.dense_gradients, len(flow), *ctx.saved_tensors, flow, *gradients)
         return gradients
 
 
-def _onednn(left: Tensor, right: Tensor) -> Tensor:
-    """``left @ right.mT``. torch's own product goes to MKL, which on an AMD processor measured half as fast."""
-    product: Tensor = torch.ops.mkldnn._linear_pointwise(left, right[0], None, "none", [], "")
-    return product
+def _add_product(out: Tensor, left: Tensor, right: Tensor, transposed: bool = False) -> Tensor:
+    """For stacks of one matrix. torch's own product goes to MKL, which on an AMD processor is far slower."""
+    _launch(kernels.add_product, -(-out.shape[2] // LANES), left[0], right[0], out[0], transposed)
+    return out
 
 
 class _Affine(Step):
     @staticmethod
     def forward(ctx: Any, weights: Tensor, inputs: Tensor, biases: Tensor) -> Tensor:
         ctx.save_for_backward(weights, inputs)
-        # Detached from the view that oneDNN returns, so that the caller may work on it in place.
-        return _onednn(weights, inputs.mT).add_(biases[..., None]).detach()
+        out = inputs.new_empty(*biases.shape, inputs.shape[2]).copy_(biases[..., None])
+        return _add_product(out, weights, inputs)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, flow: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
         (weights, inputs), flow = ctx.saved_tensors, flow.contiguous()
-        of_inputs = _onednn(weights.mT, flow.mT) if ctx.needs_input_grad[1] else None
-        return _onednn(flow, inputs), of_inputs, flow.sum(2)
+        of_weights = _add_product(flow.new_zeros(weights.shape), flow, inputs, transposed=True)
+        of_inputs = (
+            _add_product(flow.new_zeros(inputs.shape), weights.mT, flow) if ctx.needs_input_grad[1] else None
+        )
+        return of_weights, of_inputs, flow.sum(2)
 
 
 class _Lookup(Step):
     @staticmethod
     def forward(ctx: Any, logits: Tensor, codes: Tensor) -> Tensor:
         shifts, logs = logits.amax(2).contiguous(), logits.new_empty(*logits.shape[:2], codes.shape[2])
-        _launch(kernels.lookup_values, logits, codes[:, 0], shifts, logs)
+        _launch(kernels.lookup_values, len(logs), logits, codes[:, 0], shifts, logs)
         ctx.save_for_backward(logits, codes[:, 0], shifts)
         return logs
 
@@ -103,5 +105,5 @@ class _Lookup(Step):
     @once_differentiable
     def backward(ctx: Any, flow: Tensor) -> tuple[Tensor, None]:
         gradient = flow.new_empty(ctx.saved_tensors[0].shape)
-        _launch(kernels.lookup_gradients, *ctx.saved_tensors, flow, gradient)
+        _launch(kernels.lookup_gradients, len(flow), *ctx.saved_tensors, flow, gradient)
         return gradient, None

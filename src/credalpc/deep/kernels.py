@@ -1,6 +1,6 @@
-"""The two hottest steps of training on a processor, each fused into one loop over a block in the cache.
+"""The hottest steps of training on a processor, in single precision, on data that stay in the cache.
 
-They take single precision and a multiple of `LANES` rows, and work on the blocks from ``first`` to ``last``.
+Each works on the blocks or panels from ``first`` to ``last``. The dense ones take a multiple of `LANES` rows.
 `credalpc.deep.operations` has the same steps in plain torch, for everything else.
 """
 
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from credalpc.arrays import Ints
 from credalpc.engine.jit import jit
-from credalpc.tiles.matrices import dots, multiply
+from credalpc.tiles.matrices import LANES, dots, multiply
 
 Singles = NDArray[np.float32]
 single = np.float32
@@ -24,6 +24,8 @@ _LOWEST = np.finfo(single).min
 # The logarithm of 2 in two parts, the first of which multiplies exactly.
 _LN2_HIGH, _LN2_LOW = single(0.693359375), single(math.log(2) - 0.693359375)
 _ROOT_HALF_BITS = single(math.sqrt(0.5)).view(np.int32)
+# The rows of a panel that `add_product` holds at once.
+_DEPTH = 256
 # Not literals, each of which would compile its callee anew.
 _ZERO: Any = np.int64(0)
 _ONE: Any = np.int64(1)
@@ -113,6 +115,40 @@ def dense_gradients(
         for k in range(count):
             for t in range(rows):
                 out[k, t] *= scaled[k, t]
+
+
+@jit
+def add_product(first: int, last: int, a: Singles, b: Singles, out: Singles, transposed: bool) -> None:
+    """``out += a @ b``, or ``a @ b.T``, in panels of `LANES` columns."""
+    (rows, count), flat = a.shape, a.ravel()
+    panel, part = _aligned(_DEPTH, LANES), _aligned(rows, LANES)
+    for left in range(first * LANES, last * LANES, LANES):
+        width = min(LANES, out.shape[1] - left)
+        for top in range(0, count, _DEPTH):
+            depth = min(_DEPTH, count - top)
+            if transposed:
+                for t in range(width):
+                    column = b[left + t, top:]
+                    for k in range(depth):
+                        panel[k, t] = column[k]
+            else:
+                for k in range(depth):
+                    given, packed = b[top + k, left:], panel[k]
+                    for t in range(width):
+                        packed[t] = given[t]
+            multiply(flat, top, count, _ONE, rows, depth, panel, _ZERO, part, _ZERO)
+            for i in range(rows):
+                totals, found = out[i, left:], part[i]
+                for t in range(width):
+                    totals[t] += found[t]
+
+
+@jit
+def _aligned(rows: int, lanes: int) -> Singles:
+    """Zeros that start on a cache line."""
+    memory = np.zeros(rows * lanes + 16, single)
+    start = -np.int64(memory.ctypes.data) % 64 // 4
+    return memory[start : start + rows * lanes].reshape(rows, lanes)
 
 
 @jit

@@ -1,23 +1,38 @@
 """The upward pass over folds. It holds no parameters: they come from whoever runs it."""
 
-from collections.abc import Callable, Hashable, Mapping
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from credalpc.deep.folds import Edges, Fold, depth_first, fold
-from credalpc.deep.fused import dense, workers
+from credalpc.deep.folds import Edges, Fold, Stage, fold, stages
+from credalpc.deep.fused import dense
 from credalpc.deep.leaves import Family, Scales, check_families, family_of
-from credalpc.deep.operations import Fetch, LogSum, Tucker
+from credalpc.deep.operations import Fetch, LogSum, Tucker, recomputed
 from credalpc.model.layout import Layout
 
 # The numbers per row in a fold. A processor wants a batch of them in its cache, and a GPU wants few calls.
-_THREAD_FOLD_SIZE, _GPU_FOLD_SIZE = 1024, 1 << 18
+_FOLD_SIZE = {"cpu": 1024, "cuda": 1 << 18}
+# A pass that would keep more numbers than the first for its gradient keeps the second per row, and is run again
+# in stages of that size.
+_MOST_KEPT, _STAGE_SIZE = 1 << 23, {"cpu": 8192, "cuda": math.inf}
 
-# The unconstrained parameters of a fold, by its position: for sums, logarithms of weights up to a constant.
-Source = Callable[[int], Tensor | None]
+
+class Source(NamedTuple):
+    """A tensor for each fold that has parameters, and ``raw(fold, tensor)``, which makes them of it.
+
+    Raw parameters are unconstrained: for sums, logarithms of weights up to a constant.
+    """
+
+    held: Sequence[Tensor | None]
+    raw: Callable[[int, Tensor], Tensor] = lambda index, held: held
+
+    def at(self, index: int) -> Tensor | None:
+        return None if (held := self.held[index]) is None else self.raw(index, held)
 
 
 class Contaminated(NamedTuple):
@@ -25,6 +40,12 @@ class Contaminated(NamedTuple):
 
     levels: list[Tensor | None]
     upper: bool
+
+
+class _Pass(NamedTuple):
+    raw: Callable[[int, Tensor], Tensor]
+    classes: Tensor | None
+    contaminated: Contaminated | None
 
 
 class _Link(nn.Module):
@@ -127,13 +148,12 @@ class Layers(nn.Module):
     ) -> None:
         super().__init__()
         check_families(layout)
-        size = _THREAD_FOLD_SIZE * workers() if device.type == "cpu" else _GPU_FOLD_SIZE
-        folds = fold(layout, size, target, labels)
+        folds = fold(layout, _FOLD_SIZE[device.type], target, labels)
         self.each = [Layer(layout, own, folds, scales) for own in folds]
         self.layers = nn.ModuleList(self.each)
-        self.order = depth_first(folds)
-        last_reader = {source: index for index in self.order for source in self.each[index].sources}
-        self._spent = [[s for s in layer.sources if last_reader[s] == i] for i, layer in enumerate(self.each)]
+        self._stages, self._kept = stages(folds, _STAGE_SIZE[device.type]), sum(own.kept for own in folds)
+        order = [index for stage in self._stages for index in stage.folds]
+        self._last_reader = {source: index for index in order for source in self.each[index].sources}
 
     def forward(
         self,
@@ -148,27 +168,41 @@ class Layers(nn.Module):
         ``classes``, ``(variants, rows)``, stand in for the target's cells. ``probes`` are added to each fold's
         values, so that their gradients are the flows through its units.
         """
-        columns = rows.T.double().contiguous()
+        columns, asked = rows.T.double().contiguous(), _Pass(source.raw, classes, contaminated)
+        lean = torch.is_grad_enabled() and self._kept * len(rows) > _MOST_KEPT
         values: dict[int, Tensor] = {}
-        for index in self.order:
+        for stage in self._stages:
+            inputs: list[Tensor | None] = [columns]
+            for earlier in stage.reads:
+                inputs.append(
+                    values.pop(earlier) if self._last_reader[earlier] in stage.folds else values[earlier]
+                )
+            for index in stage.folds:
+                inputs += [source.held[index], None if probes is None else probes[index]]
+            run = partial(self._stage, stage, asked)
+            found = recomputed(run, *inputs) if lean and stage is not self._stages[-1] else run(*inputs)
+            values.update(zip(stage.gives, found, strict=True))
+        return values[len(self.each) - 1][0, 0]
+
+    def _stage(self, stage: Stage, asked: _Pass, columns: Tensor, *inputs: Any) -> tuple[Tensor, ...]:
+        """``inputs`` are the values that the stage reads, and then each fold's tensor and probe."""
+        values, own = dict(zip(stage.reads, inputs, strict=False)), inputs[len(stage.reads) :]
+        for index, held, probe in zip(stage.folds, own[::2], own[1::2], strict=True):
             layer = self.each[index]
-            varied = classes if layer.shape.targeted else None
-            variants = 1 if varied is None else len(varied)
-            step: Family | Layer = layer.family or layer
+            classes = asked.classes if layer.shape.targeted else None
+            variants = 1 if classes is None else len(classes)
             if layer.family is None:
-                inputs = layer.operands([values[earlier] for earlier in layer.sources], variants)
-            elif varied is None:
-                inputs = columns.index_select(0, layer.family.variables)[:, None]
+                taken = (values.pop(s) if self._last_reader[s] == index else values[s] for s in layer.sources)
+                given = layer.operands(list(taken), variants)
             else:
-                inputs = varied.double().reshape(1, 1, -1).expand(len(layer.blocks), -1, -1)
-            for earlier in self._spent[index]:
-                del values[earlier]
-            raw = source(index)
-            if contaminated and raw is not None and (levels := contaminated.levels[index]) is not None:
-                logs = step.extreme(raw, inputs, levels, contaminated.upper)
+                given = layer.family.cells(columns, classes)
+            step: Family | Layer = layer.family or layer
+            raw, ends = None if held is None else asked.raw(index, held), asked.contaminated
+            if ends and raw is not None and (levels := ends.levels[index]) is not None:
+                logs = step.extreme(raw, given, levels, ends.upper)
             else:
-                logs = step(raw, inputs)
-            if probes is not None:
-                logs = logs + (probes[index] if layer.family is None else probes[index] * (inputs == inputs))
+                logs = step(raw, given)
+            if probe is not None:
+                logs = logs + (probe if layer.family is None else probe * (given == given))
             values[index] = torch.unflatten(logs, 2, (variants, -1))
-        return values[self.order[-1]][0, 0]
+        return tuple(values[index] for index in stage.gives)

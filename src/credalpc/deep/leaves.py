@@ -54,6 +54,12 @@ class Family(nn.Module):
         super().__init__()
         self.register_buffer("variables", torch.tensor([layout.children[b][0] for b in blocks]), False)
 
+    def cells(self, columns: Tensor, classes: Tensor | None) -> Tensor:
+        """These leaves' cells, from a table with a row per variable, or else from the variants of the class."""
+        if classes is None:
+            return columns.index_select(0, self.variables)[:, None]
+        return classes.double().reshape(1, 1, -1).expand(len(self.variables), -1, -1)
+
     def raw(self, table: Tensor) -> Tensor:
         """Unconstrained parameters for the layout's own."""
         return table.log()

@@ -9,34 +9,17 @@ import torch
 from torch import Tensor, nn
 
 from credalpc.arrays import Floats
+from credalpc.deep.devices import device_of, dtype_of
 from credalpc.deep.layers import Layers, Source
 from credalpc.deep.leaves import Scales, tables
+from credalpc.deep.operations import weighted
 from credalpc.errors import DataError
 from credalpc.model.layout import Layout
+from credalpc.quadrature.skeleton import hollow
 from credalpc.queries.asking import rows_of
 
 # In single precision a smaller weight in a matrix product could leave a unit with a value of zero.
 _LEAST_SINGLE_LOG_WEIGHT = -50.0
-
-
-def device_of(device: Any) -> torch.device:
-    """A device that exists."""
-    try:
-        found = torch.device(device)
-    except (RuntimeError, TypeError) as error:
-        raise ValueError(f"device must be such as 'cpu', 'cuda' or 'cuda:1', not {device!r}") from error
-    if found.type not in ("cpu", "cuda"):
-        raise ValueError(f"device must be 'cpu' or a CUDA device, not {device!r}")
-    if found.type == "cuda" and (found.index or 0) >= torch.cuda.device_count():
-        raise ValueError(f"there is no device {device!r}: torch sees {torch.cuda.device_count()} GPUs")
-    return found
-
-
-def dtype_of(dtype: Any) -> torch.dtype:
-    """Single precision, which is the default, or double."""
-    if dtype not in (None, "float32", "float64", torch.float32, torch.float64):
-        raise ValueError(f"dtype must be float32 or float64, not {dtype!r}")
-    return torch.float64 if dtype in ("float64", torch.float64) else torch.float32
 
 
 class Differentiable(nn.Module):
@@ -48,7 +31,7 @@ class Differentiable(nn.Module):
 
     def __init__(self, layout: Layout, layers: Layers, target: int | None) -> None:
         super().__init__()
-        self.layout, self.layers, self.target = layout, layers, target
+        self.layout, self.layers, self.target = hollow(layout), layers, target
         if target is not None and not layout.variables[target].categories:
             raise DataError(
                 f"the target must have categories, and {layout.variables[target].name!r} has none"
@@ -93,9 +76,9 @@ class Differentiable(nn.Module):
     def to_layout(self, counts: Floats | None = None) -> Layout:
         """The layout with the present parameters, normalised in double precision."""
         layout, source = self.layout, self.source()
-        parameters, starts = layout.parameters.copy(), layout.parameter_start
+        parameters, starts = np.empty(len(layout.parameters)), layout.parameter_start
         for index, layer in enumerate(self.layers.each):
-            if (raw := source(index)) is not None:
+            if (raw := source.at(index)) is not None:
                 table = layer.table(raw.double().expand(len(layer.blocks), -1, -1)).cpu().numpy()
                 for block, own in zip(layer.blocks, table, strict=True):
                     parameters[starts[block] : starts[block + 1]] = own.ravel()
@@ -105,17 +88,17 @@ class Differentiable(nn.Module):
 
     def counts(self, batches: Iterable[Tensor]) -> Floats:
         """How many of these rows reach each unit, in expectation; for a leaf, with its cell observed."""
-        source, each = self.source(), self.layers.each
+        each = self.layers.each
         with torch.no_grad():
-            fixed = [raw if (raw := source(index)) is None else raw.detach() for index in range(len(each))]
-        like = next(raw for raw in fixed if raw is not None)
+            held, raw = self.source()
+        fixed = Source([own if own is None else own.detach() for own in held], raw)
+        like = next(own for own in held if own is not None)
         probes = [like.new_zeros(len(layer.blocks), layer.shape.width, 1).requires_grad_() for layer in each]
         totals = [torch.zeros_like(probe, dtype=torch.float64) for probe in probes]
         for batch in batches:
-            logs = self.layers(fixed.__getitem__, batch, probes=probes)
-            for total, flow in zip(
-                totals, torch.autograd.grad(logs, probes, logs.isfinite().to(logs)), strict=True
-            ):
+            logs = self.layers(fixed, batch, probes=probes)
+            flows = torch.autograd.grad(weighted([logs], [logs.isfinite()]), probes)
+            for total, flow in zip(totals, flows, strict=True):
                 total += flow
         counts = np.full(len(self.layout.counts), np.nan)
         for layer, total in zip(each, totals, strict=True):
@@ -152,4 +135,4 @@ class CircuitModule(Differentiable):
         self.to(place)
 
     def source(self) -> Source:
-        return {int(index): raw for index, raw in self.raw.items()}.get
+        return Source([self.raw.get(str(index)) for index in range(len(self.layers.each))])

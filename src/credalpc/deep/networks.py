@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
+from credalpc.deep.devices import device_of, dtype_of
 from credalpc.deep.fused import affine
 from credalpc.deep.layers import Layers, Source
 from credalpc.deep.leaves import Scales, tables
-from credalpc.deep.module import Differentiable, device_of, dtype_of
+from credalpc.deep.module import Differentiable
+from credalpc.deep.operations import recomputed
 from credalpc.model.layout import LEAF, MIX
 from credalpc.quadrature.rules import Grid
 from credalpc.quadrature.skeleton import Network, Skeleton
@@ -27,7 +29,7 @@ class Functions(nn.Module):
     """One `Network`, on every combination of the points. The last input runs fastest."""
 
     frequencies: Tensor
-    features: Tensor
+    angles: Tensor
     weights: Tensor
     biases: Tensor
     head_weights: Tensor
@@ -42,18 +44,28 @@ class Functions(nn.Module):
                 self.register_buffer(name, values)
             else:
                 self.register_parameter(name, nn.Parameter(values))
-        inputs = torch.cartesian_prod(*[points] * network.inputs).view(-1, network.inputs)
-        angles = 2 * math.pi * self.frequencies.double() @ inputs.T
-        # Values are held as (1 + value) / 2, so that a tanh is a sigmoid, which is several times as fast.
-        self.register_buffer("features", (1 + torch.cat([angles.cos(), angles.sin()])).to(dtype) / 2, False)
+        # What each input adds to each feature's angle, halved. The sines are cosines a quarter of a turn behind.
+        turns = self.frequencies.double().repeat(2, 1).T[..., None] * points
+        turns[0, len(self.frequencies) :] -= 0.25
+        self.register_buffer("angles", (math.pi * turns.frac()).to(dtype), False)
 
     def forward(self) -> Tensor:
         """``(functions, outputs, combinations)``."""
-        hidden = self.features.expand(len(self.head_weights), -1, -1)
-        for weights, biases in zip(self.weights, self.biases, strict=True):
-            hidden = affine(4 * weights, hidden, 2 * (biases - weights.sum(2))).sigmoid_()
-        heads = affine(2 * self.head_weights, hidden, self.head_biases - self.head_weights.sum(2))
+        arrays = self.weights, self.biases, self.head_weights, self.head_biases
+        (heads,) = recomputed(self._heads, *arrays) if self.angles.is_cpu else self._heads(*arrays)
         return heads.view(-1, self.outputs, heads.shape[2])
+
+    def _heads(
+        self, trunk: Tensor, shifts: Tensor, head_weights: Tensor, head_biases: Tensor
+    ) -> tuple[Tensor]:
+        angles = self.angles[0].clone()
+        for further in self.angles[1:]:
+            angles = (angles[:, :, None] + further[:, None]).flatten(1)
+        # Values are held as (1 + value) / 2, so that a tanh is a sigmoid, which is several times as fast.
+        hidden = angles.cos_().square_().expand(len(head_weights), -1, -1)
+        for weights, biases in zip(trunk, shifts, strict=True):
+            hidden = affine(4 * weights, hidden, 2 * (biases - weights.sum(2))).sigmoid_()
+        return (affine(2 * head_weights, hidden, head_biases - head_weights.sum(2)),)
 
 
 class IntegralModule(Differentiable):
@@ -103,19 +115,11 @@ class IntegralModule(Differentiable):
         ]
 
     def source(self) -> Source:
-        outputs: dict[int, Tensor] = {}
-        fixed: dict[str, Tensor] = dict(self.fixed.items())
-
-        def raw(index: int) -> Tensor | None:
-            layer = self.layers.each[index]
-            label = layer.shape.label
-            if not isinstance(label, int):
-                return fixed.get(str(index))
-            if index not in outputs:
-                outputs.update(zip(self._folds[label], self._outputs(label), strict=True))
-            return self._raw(layer.blocks[0], outputs.pop(index))
-
-        return raw
+        held: list[Tensor | None] = [self.fixed.get(str(index)) for index in range(len(self.layers.each))]
+        for label, folds in enumerate(self._folds):
+            for index, outputs in zip(folds, self._outputs(label), strict=True):
+                held[index] = outputs
+        return Source(held, self._raw)
 
     def _outputs(self, label: int) -> list[Tensor]:
         """A network's outputs for each of its folds."""
@@ -127,8 +131,11 @@ class IntegralModule(Differentiable):
             outputs = outputs.index_select(0, order)
         return list(outputs.split_with_sizes([len(self.layers.each[index].blocks) for index in folds]))
 
-    def _raw(self, block: int, outputs: Tensor) -> Tensor:
-        """The parameters of blocks like this one. A weight is the rule's weight times the integrand."""
+    def _raw(self, index: int, outputs: Tensor) -> Tensor:
+        """A fold's parameters. A weight is the rule's weight times the integrand."""
+        if str(index) in self.fixed:
+            return outputs
+        block = self.layers.each[index].blocks[0]
         kind, points = self.layout.kind_list[block], len(self.log_weights)
         if kind >= LEAF:
             return outputs.mT.contiguous()

@@ -5,6 +5,8 @@ zero instead of NaN.
 """
 
 import math
+from collections.abc import Callable, Iterable
+from itertools import compress
 from typing import Any
 
 import torch
@@ -24,6 +26,41 @@ class Step(Function):
         """``apply``, with a type."""
         result: Tensor = cls.apply(*arguments)  # type: ignore[no-untyped-call]
         return result
+
+
+class _Recomputed(Function):
+    @staticmethod
+    def forward(ctx: Any, function: Callable[..., tuple[Tensor, ...]], *inputs: Any) -> tuple[Tensor, ...]:
+        ctx.function = function
+        ctx.save_for_backward(*inputs)
+        return function(*inputs)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *flows: Tensor) -> tuple[Tensor | None, ...]:
+        needs = ctx.needs_input_grad[1:]
+        inputs = [
+            given if given is None else given.detach().requires_grad_(needed)
+            for given, needed in zip(ctx.saved_tensors, needs, strict=True)
+        ]
+        with torch.enable_grad():
+            total = weighted(ctx.function(*inputs), flows)
+        gradients = iter(torch.autograd.grad(total, [*compress(inputs, needs)], allow_unused=True))
+        return None, *(next(gradients) if needed else None for needed in needs)
+
+
+def recomputed(function: Callable[..., tuple[Tensor, ...]], *inputs: Tensor | None) -> tuple[Tensor, ...]:
+    """``function(*inputs)``, of which nothing is kept: it runs again when its gradients are due.
+
+    torch's own ``checkpoint`` would import its compiler, which takes more memory than this saves.
+    """
+    results: tuple[Tensor, ...] = _Recomputed.apply(function, *inputs)
+    return results
+
+
+def weighted(outputs: Iterable[Tensor], flows: Iterable[Tensor]) -> Tensor:
+    """A number whose gradient in each output is its flow. To be handed the flows, autograd imports sympy."""
+    return torch.stack([(output * flow).sum() for output, flow in zip(outputs, flows, strict=True)]).sum()
 
 
 class Fetch(Step):

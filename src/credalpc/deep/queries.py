@@ -1,14 +1,19 @@
 """Likelihoods and their contamination bounds on a torch device, in double precision."""
 
+import threading
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from credalpc.arrays import Floats
 from credalpc.data.rows import Rows
+from credalpc.deep.devices import Replay, device_of
 from credalpc.deep.layers import Contaminated
-from credalpc.deep.module import CircuitModule, device_of
+from credalpc.deep.module import CircuitModule
 from credalpc.errors import IntractableError
 from credalpc.model.layout import Layout, spans
 from credalpc.queries.bounds import Bounds
@@ -18,51 +23,74 @@ from credalpc.queries.settable import SetTable
 _BATCH_NUMBERS = {"cpu": 1 << 18, "cuda": 1 << 26}
 
 
-def _module(layout: Layout, device: Any) -> CircuitModule:
+class _Server:
+    """A circuit on a device, which answers one caller at a time."""
+
+    def __init__(self, layout: Layout, device: torch.device) -> None:
+        self.module, self.device = CircuitModule(layout, None, device, torch.float64), device
+        widest = max(len(layer.blocks) * layer.shape.size for layer in self.module.layers.each)
+        self._step, self._lock = max(16, _BATCH_NUMBERS[device.type] // widest), threading.Lock()
+        self._precise, self._credal = Replay(), Replay()
+        self._sets: tuple[SetTable, float] | None = None
+        self._ends: list[Contaminated] = []
+
+    def likelihood(self, rows: Rows) -> Floats:
+        with self._lock:
+            return self._answers(self._precise, [None], rows)
+
+    def bounds(self, table: SetTable, level: float, rows: Rows) -> Floats:
+        with self._lock:
+            if self._sets != (table, level):
+                levels = [self._levels(table, level, layer.blocks) for layer in self.module.layers.each]
+                self._ends = [Contaminated(levels, upper) for upper in (False, True)]
+                self._sets, self._credal = (table, level), Replay()
+            return self._answers(self._credal, self._ends, rows)
+
+    def _levels(self, table: SetTable, level: float, blocks: list[int]) -> Tensor | None:
+        if not any(block in table.sets for block in blocks):
+            return None
+        layout = table.layout
+        units = spans(np.array([layout.unit_start[block] for block in blocks]), layout.widths[blocks])
+        return torch.tensor(table.epsilon(units, np.array([level])), device=self.device).view(
+            len(blocks), -1, 1
+        )
+
+    @torch.no_grad()
+    def _answers(self, replay: Replay, ends: Sequence[Contaminated | None], rows: Rows) -> Floats:
+        logs, in_order = (
+            np.empty((len(ends), len(rows))),
+            np.array_equal(rows.columns, range(len(rows.columns))),
+        )
+        for start in range(0, len(rows), self._step):
+            cells = rows.chunk(start, start + self._step)
+            cells = cells[:, : len(rows.columns)] if in_order else Rows.of(cells, rows.columns).matrix()
+            batch = torch.from_numpy(np.require(cells, requirements=["C", "W"])).to(self.device)
+            logs[:, start : start + self._step] = replay(partial(self._passes, ends), batch).cpu().numpy()
+        return logs
+
+    def _passes(self, ends: Sequence[Contaminated | None], batch: Tensor) -> Tensor:
+        return torch.cat([self.module.layers(self.module.source(), batch, contaminated=end) for end in ends])
+
+
+def _server(layout: Layout, device: Any) -> _Server:
     key = ("torch", device_of(device))
     if key not in layout.cache:
-        layout.cache[key] = CircuitModule(layout, None, device, torch.float64)
-    module: CircuitModule = layout.cache[key]
-    return module
-
-
-@torch.no_grad()
-def _passes(module: CircuitModule, rows: Rows, ends: list[Contaminated | None]) -> Floats:
-    widest = max(len(layer.blocks) * layer.shape.size for layer in module.layers.each)
-    step = max(16, _BATCH_NUMBERS[module.device.type] // widest)
-    logs, source = np.empty((len(ends), len(rows))), module.source()
-    present = torch.tensor(rows.columns >= 0, device=module.device)
-    columns = torch.tensor(rows.columns, device=module.device)[present]
-    for start in range(0, len(rows), step):
-        cells = torch.tensor(np.ascontiguousarray(rows.chunk(start, min(start + step, len(rows)))))
-        batch = torch.full((len(cells), len(present)), np.nan, dtype=torch.float64, device=module.device)
-        batch[:, present] = cells.to(module.device)[:, columns]
-        for found, end in zip(logs, ends, strict=True):
-            found[start : start + step] = module.layers(source, batch, contaminated=end)[0].cpu().numpy()
-    return logs
+        layout.cache[key] = _Server(layout, key[1])
+    server: _Server = layout.cache[key]
+    return server
 
 
 def log_likelihood(layout: Layout, rows: Rows, device: Any) -> Floats:
     """The log-density of each row's observed cells."""
-    return np.asarray(_passes(_module(layout, device), rows, [None])[0])
+    return np.asarray(_server(layout, device).likelihood(rows)[0])
 
 
 def log_likelihood_bounds(table: SetTable, level: float, rows: Rows, device: Any) -> Bounds:
     """Bounds on `log_likelihood`, for sets that are contaminations."""
-    layout = table.layout
     for block in table.general:
         raise IntractableError(
-            f"{layout.label(block)} has the set {type(table.sets[block]).__name__}, but a torch device bounds "
-            "only Contamination and ImpreciseDirichlet; leave device out"
+            f"{table.layout.label(block)} has the set {type(table.sets[block]).__name__}, but a torch device "
+            "bounds only Contamination and ImpreciseDirichlet; leave device out"
         )
-    module, starts = _module(layout, device), np.array(layout.unit_start)
-    levels: list[torch.Tensor | None] = []
-    for layer in module.layers.each:
-        levels.append(None)
-        if any(block in table.sets for block in layer.blocks):
-            epsilon = table.epsilon(
-                spans(starts[layer.blocks], layout.widths[layer.blocks]), np.array([level])
-            )
-            levels[-1] = torch.tensor(epsilon, device=module.device).view(len(layer.blocks), -1, 1)
-    lower, upper = _passes(module, rows, [Contaminated(levels, False), Contaminated(levels, True)])
+    lower, upper = _server(table.layout, device).bounds(table, level, rows)
     return Bounds(lower, upper, np.ones(len(rows), dtype=bool))

@@ -1,10 +1,10 @@
 """Learning integral circuits over a region graph."""
 
 import math
+from copy import deepcopy
 from typing import Any, Literal
 
 import numpy as np
-from sklearn.base import clone
 
 from credalpc.circuit import Circuit
 from credalpc.integral import IntegralCircuit, Quadrature
@@ -113,7 +113,7 @@ class PIC(Structure):
         # Lay the structure out with a number of units that tells latent variables from the classes.
         classes = 1 if data.target is None else len(data.variables[data.target].categories)
         marker = 3 if classes in (2, 4) else 2
-        structure = clone(self.structure)
+        structure = deepcopy(self.structure)
         regions = _regions_of(structure)
         regions.set_params(**{name: marker for name in ("units", "leaf_units") if hasattr(regions, name)})
         template = Circuit(structure.build(data, rng), data.variables).layout
@@ -129,7 +129,7 @@ class PIC(Structure):
 def as_pic(structure: Structure) -> PIC | None:
     """The integral circuit that a structure asks for, if any. ``PerClass(PIC(s))`` is ``PIC(PerClass(s))``."""
     if isinstance(structure, PerClass) and isinstance(inner := structure.structure, PIC):
-        swapped: PIC = clone(inner).set_params(structure=PerClass(inner.structure))
+        swapped: PIC = deepcopy(inner).set_params(structure=PerClass(inner.structure))
         return swapped
     return structure if isinstance(structure, PIC) else None
 

@@ -145,7 +145,7 @@ class Skeleton:
         return [IntegralUnit(block, given, over, network[block]) for block, over, given in overs]
 
     def layout(self, points: int) -> Layout:
-        """The blocks of a quadrature with so many points. Its parameters are placeholders that take no memory."""
+        """The blocks of a quadrature with so many points. It is `hollow`."""
         template = self.template
         widths = np.where(self.ranks > 0, points**self.ranks, template.widths)
         if widths.sum() > MOST_UNITS:
@@ -153,10 +153,11 @@ class Skeleton:
         sizes = np.diff(template.parameter_start) // template.widths
         terms = np.add.reduceat(np.take(widths, template.links, mode="clip"), template.link_start[:-1])
         starts = np.r_[0, (widths * np.where(template.kinds == SUM, terms, sizes)).cumsum()]
-        return replace(
-            template,
-            widths=widths,
-            parameter_start=starts,
-            parameters=np.broadcast_to(1.0, starts[-1]),
-            counts=np.full(widths.sum(), np.nan),
+        return hollow(
+            replace(template, widths=widths, parameter_start=starts, counts=np.full(widths.sum(), np.nan))
         )
+
+
+def hollow(layout: Layout) -> Layout:
+    """The same blocks, with placeholders for parameters that take no memory."""
+    return replace(layout, parameters=np.broadcast_to(1.0, layout.parameter_start[-1]))

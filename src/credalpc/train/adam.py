@@ -90,15 +90,19 @@ class Adam(Trainer):
             table = table_marginals(data)
             floors = table.scale * np.sqrt(table.floor)
         module = CircuitModule(circuit.layout, data.target, self.device, floors=floors)
+        # The module has its own copy, so a start that the caller does not hold is freed here.
+        n_jobs = circuit.n_jobs
+        del circuit
         trained = Circuit.from_layout(self.run(module, data, rng, _CIRCUIT_RATE))
-        trained.n_jobs = circuit.n_jobs
+        trained.n_jobs = n_jobs
         return trained
 
     def run(
         self, module: "Differentiable", data: TrainingSet, rng: np.random.Generator, default_rate: float
     ) -> Layout:
         """Train a module in place, and return the circuit that it then stands for."""
-        from credalpc.deep.training import Run, Settings, limited_threads
+        from credalpc.deep.devices import limited_threads
+        from credalpc.deep.training import Settings, train
 
         settings = Settings(
             epochs=int(self.epochs),
@@ -115,8 +119,9 @@ class Adam(Trainer):
         if not any(parameter.requires_grad for parameter in module.parameters()):
             return module.to_layout()
         with limited_threads(data.threads):
-            run = Run(module, data.values, settings, int(rng.integers(2**63)), self.checkpoint)
-            return run.finish(data.progress)
+            return train(
+                module, data.values, settings, int(rng.integers(2**63)), self.checkpoint, data.progress
+            )
 
     def check(self, data: TrainingSet) -> None:
         """Refuse parameters that are out of range, or that these rows cannot be trained with."""
