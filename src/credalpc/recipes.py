@@ -1,6 +1,7 @@
 """Objects that hold nothing but settings, and checks of those settings."""
 
 import inspect
+import math
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -41,10 +42,12 @@ class Recipe:
         return f"{type(self).__name__}({', '.join(f'{name}={own}' for name, own, usual in shown if own != usual)})"
 
 
-def check_whole(name: str, value: object, least: int = 1) -> int:
-    """Return a setting, or refuse it unless it is a whole number that is large enough."""
+def check_whole(name: str, value: object, least: int = 1, most: float = math.inf) -> int:
+    """Return a setting, or refuse it unless it is a whole number in a range."""
     if not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    if int(value) > most:
+        raise ValueError(f"{name} is {value:,}; the limit is {most:,}")
     return int(value)
 
 

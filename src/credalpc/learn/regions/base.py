@@ -1,11 +1,13 @@
 """What all laid-out structures share."""
 
-from typing import get_args
+from dataclasses import replace
+from functools import cache
+from typing import ClassVar, get_args
 
 import numpy as np
 
 from credalpc.arrays import Ints
-from credalpc.data.variables import Variable
+from credalpc.errors import CircuitError
 from credalpc.learn.base import Structure
 from credalpc.learn.regions.graph import RegionGraph
 from credalpc.learn.regions.inputs import Inputs, Leaves
@@ -16,6 +18,17 @@ from credalpc.recipes import check_whole
 from credalpc.train.data import TrainingSet
 from credalpc.train.em import EM
 from credalpc.train.marginals import table_marginals
+
+#: Eight gigabytes in float64, and twice that while the circuit is built.
+MOST_PARAMETERS = 1_000_000_000
+
+
+def check_size(parameters: int) -> None:
+    """Refuse a circuit that is too large, before any of it is allocated."""
+    if parameters > MOST_PARAMETERS:
+        raise CircuitError(
+            f"the circuit would have about {parameters:,} parameters; the limit is {MOST_PARAMETERS:,}"
+        )
 
 
 def feature_columns(data: TrainingSet) -> Ints:
@@ -32,6 +45,8 @@ class RegionStructure(Structure):
     units: int
     layer: Layer
     leaves: Leaves
+    #: Whether each class has sums of its own over the shared leaves, and not just a unit at the top.
+    sums_per_class: ClassVar[bool] = False
 
     def graph(self, data: TrainingSet, rng: np.random.Generator) -> RegionGraph:
         """The regions over `feature_columns`."""
@@ -59,16 +74,21 @@ class RegionStructure(Structure):
 
         layers = Layers(self.layer, units, self.input_units(), leaf, rng, slabs)
         if data.target is None:
-            return layers.over(self.graph(data, rng), 1)
-        target = data.variables[data.target]
-        labels = data.values[:, data.target].astype(np.int64)
-        counts = np.maximum(np.bincount(labels, minlength=len(target.categories)), 0.5)
-        terms: list[Node] = [Indicator(target, list(target.categories))]
-        if len(data.variables) > 1:
-            terms = self.class_terms(layers, self.graph(data, rng), target)
+            return layers.over(self._checked_graph(data, layers, 1), 1)
+        target, labels = data.variables[data.target], data.values[:, data.target].astype(np.int64)
+        classes = list(target.categories)
+        terms: list[Node] = [Indicator(target, classes)]
+        if len(data.variables) > 1 and self.sums_per_class:
+            graph, layers = self._checked_graph(data, layers, len(classes)), replace(layers, leaf=cache(leaf))
+            terms = [Product([Indicator(target, label), layers.over(graph, 1)]) for label in classes]
+        elif len(data.variables) > 1:
+            terms = [Product([*terms, layers.over(self._checked_graph(data, layers, 1), len(classes))])]
+        counts = np.maximum(np.bincount(labels, minlength=len(classes)), 0.5)
         return Sum(terms, counts / counts.sum(), count=len(data.values))
 
-    def class_terms(self, layers: Layers, graph: RegionGraph, target: Variable) -> list[Node]:
-        """Blocks that together have a unit for each class: its indicator times its distribution."""
-        classes = list(target.categories)
-        return [Product([Indicator(target, classes), layers.over(graph, len(classes))])]
+    def _checked_graph(self, data: TrainingSet, layers: Layers, copies: int) -> RegionGraph:
+        graph = self.graph(data, layers.rng)
+        sizes = [1 if self.leaves == "binomial" else len(v.categories) or 2 for v in data.variables]
+        leaves = sum(sizes[column] for region in graph.regions for column in region.columns)
+        check_size(layers.leaf_units * leaves + copies * layers.weight_count(graph))
+        return graph

@@ -1,18 +1,12 @@
 """A Chow-Liu tree with a hidden variable behind each column."""
 
-from dataclasses import replace
-from functools import cache
-
 import numpy as np
 
-from credalpc.data.variables import Variable
 from credalpc.learn.regions.base import RegionStructure, feature_columns
 from credalpc.learn.regions.graph import RegionGraph
 from credalpc.learn.regions.inputs import Leaves
-from credalpc.learn.regions.layers import Layer, Layers
+from credalpc.learn.regions.layers import Layer
 from credalpc.learn.spanning import dependence_tree, states_of
-from credalpc.model.leaves.categorical import Indicator
-from credalpc.model.nodes import Node, Product
 from credalpc.train.data import TrainingSet
 
 #: Enough to rank the dependences, which is all that the tree needs.
@@ -34,6 +28,9 @@ class HCLT(RegionStructure):
         As for `RatSPN`.
     """
 
+    # At the top alone, the class would reach one hidden variable, and fade within a few links of it.
+    sums_per_class = True
+
     def __init__(self, units: int = 16, layer: Layer = "cp", leaves: Leaves = "auto") -> None:
         self.units = units
         self.layer = layer
@@ -47,8 +44,3 @@ class HCLT(RegionStructure):
             below = [[regions[child] for child in children]] if children else []
             regions[node] = graph.add([columns[node]], below)
         return graph
-
-    def class_terms(self, layers: Layers, graph: RegionGraph, target: Variable) -> list[Node]:
-        # At the top alone, the class would reach one hidden variable, and fade within a few links of it.
-        layers = replace(layers, leaf=cache(layers.leaf))
-        return [Product([Indicator(target, label), layers.over(graph, 1)]) for label in target.categories]

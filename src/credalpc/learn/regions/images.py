@@ -20,6 +20,7 @@ from credalpc.train.marginals import Marginals, Subset, table_marginals
 Grid = dict[tuple[int, int], int]
 #: The pixels whose values stand for those of all.
 _POOLED_CELLS = 1_000_000
+_MOST_PIECES = 16
 
 
 class ImageStructure(RegionStructure):
@@ -147,7 +148,7 @@ class PoonDomingos(ImageStructure):
     shape, units, layer, leaves
         As for `QuadTree`.
     pieces : int
-        The cells along each side. The number of cuts grows as its fifth power.
+        The cells along each side, up to 16. The number of cuts grows as its fifth power.
     """
 
     def __init__(
@@ -162,7 +163,7 @@ class PoonDomingos(ImageStructure):
         self.pieces = pieces
 
     def _cover(self, graph: RegionGraph, grid: Grid) -> int:
-        pieces = check_whole("pieces", self.pieces)
+        pieces = check_whole("pieces", self.pieces, most=_MOST_PIECES)
         rows, columns = (
             list(pairwise(sorted({side * piece // pieces for piece in range(pieces + 1)})))
             for side in _size(grid)

@@ -70,6 +70,17 @@ class Layers:
             )
         return Sum(terms, weights / weights.sum(axis=1, keepdims=True))
 
+    def weight_count(self, graph: RegionGraph) -> int:
+        """Roughly how many weights `over` would draw."""
+        widths = [self.units if region.partitions else self.leaf_units for region in graph.regions]
+        terms = 0
+        for parts in (parts for region in graph.regions for parts in region.partitions):
+            own = [widths[part] for part in parts]
+            terms += {"cp": sum(own), "cp-t": max(own), "tucker": max(own) * sum(own[1:]) or own[0]}[
+                self.layer
+            ]
+        return self.units * terms
+
     def _region(self, region: Region, blocks: list[Node]) -> Node:
         width = self.units if region.partitions else self.leaf_units
         factors = [self.leaf(column, width) for column in region.columns]

@@ -3,12 +3,14 @@
 import numpy as np
 
 from credalpc.arrays import Ints
-from credalpc.learn.regions.base import RegionStructure, feature_columns
+from credalpc.learn.regions.base import RegionStructure, check_size, feature_columns
 from credalpc.learn.regions.graph import RegionGraph
 from credalpc.learn.regions.inputs import Leaves
 from credalpc.learn.regions.layers import Layer
 from credalpc.recipes import check_whole
 from credalpc.train.data import TrainingSet
+
+_MOST_REPETITIONS = 10_000
 
 
 class RatSPN(RegionStructure):
@@ -64,6 +66,8 @@ class RatSPN(RegionStructure):
                 for part in parts
             ]
 
-        depth, repetitions = check_whole("depth", self.depth), check_whole("repetitions", self.repetitions)
+        depth = check_whole("depth", self.depth)
+        repetitions = check_whole("repetitions", self.repetitions, most=_MOST_REPETITIONS)
+        check_size(repetitions * len(data.variables) * self.input_units())
         graph.join(*(halves(rng.permutation(feature_columns(data)), depth) for _ in range(repetitions)))
         return graph
