@@ -18,6 +18,7 @@ from credalpc.model.freeze import freeze
 from credalpc.model.layout import MIX, SUM, Layout
 from credalpc.model.nodes import Node
 from credalpc.model.sets import Contamination, LocalSet
+from credalpc.partitions import partitionwise
 from credalpc.queries import sampling
 from credalpc.queries.asking import event_of, evidence_of, factors_of, rows_of
 from credalpc.queries.bounds import Bounds
@@ -190,6 +191,7 @@ class Circuit(_Frozen):
         """The circuit behind `to_torch`'s module, with the module's present parameters."""
         return cls.from_layout(module.to_layout())
 
+    @partitionwise
     def log_likelihood(self, X: Any, soft: SoftEvidence = None, device: Any = None) -> Floats:
         """The log-density of each row. With a ``device`` such as ``"cuda"``, torch works it out there."""
         if device is not None:
@@ -344,6 +346,7 @@ class CredalCircuit(_Frozen):
         """One member: the circuit that the sets lie around, or else one well inside them."""
         return Circuit.from_layout(replace(self._table.layout, default=None, stated={}))
 
+    @partitionwise
     def log_likelihood(self, X: Any, soft: SoftEvidence = None, device: Any = None) -> Bounds:
         """Bounds on the log-density of each row. For contamination, ``device`` may name a torch device."""
         if device is not None:

@@ -55,10 +55,10 @@ def _answer(part: Any, call: tuple[Any, ...]) -> Any:
     method, model, arguments, options = call
     result = method(model, part, *arguments, **options)
     if isinstance(result, pd.DataFrame):
-        return result
+        return _typed_decisions(result, model)
     if isinstance(result, np.ndarray) and result.ndim == 1:
-        # Labels that are objects stay objects, whatever pandas would make of those in this partition.
-        return pd.Series(result, part.index, object if result.dtype == object else None, method.__name__)
+        dtype = _label_type(model) if result.dtype.kind in "OU" else None
+        return pd.Series(result, part.index, dtype, method.__name__)
     if isinstance(result, np.ndarray):
         return pd.DataFrame(result, part.index, list(map(str, model.classes_)))
     columns: dict[str, Any] = {}
@@ -67,3 +67,19 @@ def _answer(part: Any, call: tuple[Any, ...]) -> Any:
         names = [name] if cells.ndim == 1 else [f"{name}_{label}" for label in model.classes_]
         columns.update(zip(names, np.atleast_2d(cells.T), strict=True))
     return pd.DataFrame(columns, part.index)
+
+
+def _label_type(model: Any) -> Any:
+    """A type that holds every class and a missing cell, whichever of them a partition has."""
+    import pandas as pd
+
+    return pd.array(list(model.classes_)).dtype
+
+
+def _typed_decisions(table: Any, model: Any) -> Any:
+    """Dask cannot write a column of Python objects to a file, so `decide`'s get types."""
+    labels = _label_type(model)
+    table["set"] = table["set"].map(
+        {members: "|".join(map(str, members)) for members in set(table["set"])}.get
+    )
+    return table.astype({"prediction": labels, "decision": labels, "set": "string", "reason": "string"})

@@ -146,6 +146,8 @@ def test_mistakes(on_line):
         on_line.impute(line(3), "median")
     with pytest.raises(ValueError, match="n must be"):
         on_line.sample(-1)
+    with pytest.raises(ValueError, match="name a structure"):
+        cp.CircuitDensity(training=cp.Adam()).fit(line(3))
     with pytest.raises(cp.DataError, match="nothing to learn"):
         cp.CircuitDensity().fit([[np.nan]])
 

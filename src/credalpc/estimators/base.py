@@ -15,6 +15,7 @@ from credalpc.data.tables import Table
 from credalpc.integral import IntegralCircuit, Quadrature
 from credalpc.learn.base import Structure
 from credalpc.learn.pic import as_pic
+from credalpc.train.adam import Adam
 from credalpc.train.data import TrainingSet
 
 Progress = Callable[[str, int, int], None]
@@ -87,6 +88,11 @@ class CircuitEstimator(BaseEstimator):
         trainer = hasattr(self.training, "train") and not isinstance(self.training, type)
         if not (is_auto(self.training) or self.training is None or trainer):
             raise ValueError(f"training must be 'auto', None or a trainer object, not {self.training!r}")
+        if is_auto(self.structure) and isinstance(self.training, Adam):
+            raise ValueError(
+                "structure='auto' may choose forests or kernels, which Adam cannot train: "
+                "name a structure, such as RatSPN() or HCLT(), or leave training='auto'"
+            )
 
     def _infer_schema(self, table: Table, for_classes: bool = False) -> Schema:
         if pixels := getattr(self.structure, "pixels", None):

@@ -32,6 +32,7 @@ from credalpc.formats.modelfile import ModelFile
 from credalpc.learn.auto import learn_classifier
 from credalpc.learn.naive import NaiveBayes
 from credalpc.model.sets import LocalSet, check_level, is_built_in
+from credalpc.partitions import partitionwise
 from credalpc.queries.bounds import Bounds
 from credalpc.queries.classes import ClassQueries
 from credalpc.train.copies import distinct, originals
@@ -195,7 +196,9 @@ class CredalClassifier(ClassifierMixin, CircuitEstimator):
         values = _with_target(schema.encode(table, type(self).__name__, "missing")).matrix()
         values[:, -1] = truth
         variables = (*schema.variables, self._class_variable())
-        return schema, TrainingSet(values, variables, len(variables) - 1, thread_count(self.n_jobs))
+        return schema, TrainingSet(
+            values, variables, len(variables) - 1, thread_count(self.n_jobs), image=schema.image
+        )
 
     def _class_variable(self) -> Variable:
         return Variable(self.target_, "category", tuple(map(plain, self.classes_)))
@@ -281,11 +284,13 @@ class CredalClassifier(ClassifierMixin, CircuitEstimator):
             threads=threads,
         )
 
+    @partitionwise
     def predict_proba(self, X: Any, *, soft: Soft = None) -> Floats:
         """P(class | row) under the precise circuit, of shape (n, classes)."""
         rows = self.encode(X)
         return self.class_queries(soft).posterior(rows)
 
+    @partitionwise
     def predict(self, X: Any, *, soft: Soft = None) -> NDArray[Any]:
         """The most probable class of each row, or with costs the one of least expected cost."""
         rows, queries = self.encode(X), self.class_queries(soft)
@@ -300,6 +305,7 @@ class CredalClassifier(ClassifierMixin, CircuitEstimator):
         _check_lengths(len(predicted), len(truth))
         return float(np.average(predicted == truth, weights=sample_weight))
 
+    @partitionwise
     def predict_set(self, X: Any, epsilon: Any = None, *, soft: Soft = None) -> Bools:
         """Which classes are undominated, as (n, classes) flags in the order of ``classes_``.
 
@@ -309,6 +315,7 @@ class CredalClassifier(ClassifierMixin, CircuitEstimator):
         rows = self.encode(X)
         return _sets(self.class_queries(soft), rows, self._levels(epsilon))[0]
 
+    @partitionwise
     def predict_bounds(self, X: Any, epsilon: Any = None, *, soft: Soft = None) -> Bounds:
         """The lower and upper P(class | row), each of shape (n, classes).
 
@@ -317,11 +324,13 @@ class CredalClassifier(ClassifierMixin, CircuitEstimator):
         rows = self.encode(X)
         return self.class_queries(soft).bounds(rows, max(self._levels(epsilon)))
 
+    @partitionwise
     def robustness(self, X: Any, *, soft: Soft = None) -> Floats:
         """The largest epsilon at which each row's set still has one class. It is never overstated."""
         rows = self.encode(X)
         return self.class_queries(soft).robustness(rows)[0]
 
+    @partitionwise
     def novelty(self, X: Any) -> Floats:
         """How unlike the training rows each row is, whichever of its cells are missing.
 
@@ -332,6 +341,7 @@ class CredalClassifier(ClassifierMixin, CircuitEstimator):
             raise ValueError("this classifier has no novelty: it was fitted with novelty_threshold=None")
         return self._novelty.score(rows, thread_count(self.n_jobs))
 
+    @partitionwise
     def is_novel(self, X: Any) -> Bools:
         """Whether each row's `novelty` is above ``novelty_threshold``."""
         return self._novel(self.encode(X))
@@ -341,6 +351,7 @@ class CredalClassifier(ClassifierMixin, CircuitEstimator):
             return np.zeros(len(rows), dtype=bool)
         return self._novelty.score(rows, thread_count(self.n_jobs)) > self.novelty_threshold
 
+    @partitionwise
     def decide(self, X: Any, epsilon: Any = None, *, soft: Soft = None) -> "pd.DataFrame":
         """Everything about each row, and whether to act on it.
 

@@ -1,5 +1,6 @@
 """An estimator's parameters and columns as plain values for the model file."""
 
+import math
 import os
 from dataclasses import astuple
 from typing import Any, TypeVar
@@ -75,6 +76,7 @@ def describe_common(estimator: CircuitEstimator) -> dict[str, Any]:
         "description": estimator.description_,
         "columns": [astuple(column) for column in estimator.columns_],
         "named": hasattr(estimator, "feature_names_in_"),
+        "image": estimator._fitted_schema().image,
     }
 
 
@@ -96,7 +98,14 @@ def write_estimator(
 def restore_common(kind: type[Estimator], file: ModelFile) -> tuple[Estimator, Schema]:
     """An estimator with its circuit, and its columns, which the caller checks against that circuit."""
     header = file.header
-    schema = Schema(tuple(ColumnInfo(*column) for column in header["columns"]), bool(header["named"]))
+    schema = Schema(
+        tuple(ColumnInfo(*column) for column in header["columns"]), bool(header["named"]), header["image"]
+    )
+    if schema.image is not None and (
+        not all(type(side) is int and side > 0 for side in schema.image)
+        or math.prod(schema.image) != len(schema.columns)
+    ):
+        raise ValueError("the shape of the images is malformed")
     if not all(isinstance(name, str) for name in schema.names) or len(set(schema.names)) < len(schema.names):
         raise ValueError("the column names are malformed")
     model = kind(**_restore_parameters(header["parameters"]))

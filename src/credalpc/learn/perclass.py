@@ -61,7 +61,7 @@ class PerClass(Structure):
             if counts[code] and len(informative):
                 values = data.values[np.ix_(np.flatnonzero(labels == code), informative)]
                 progress = partial(_report, data, int(counts[:code].sum()), len(values))
-                rows = Subset(values, whole.variables, None, data.threads, progress, whole=whole)
+                rows = Subset(values, whole.variables, None, data.threads, progress, data.image, whole=whole)
                 factors.append(inner.build(rows, np.random.default_rng(seed)))
             else:
                 factors += whole.leaves()
