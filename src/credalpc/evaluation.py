@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import clone
 from sklearn.model_selection import StratifiedKFold
+from sklearn.utils import _safe_indexing
 
 from credalpc import metrics
 from credalpc.arrays import Bools, Ints
@@ -96,17 +97,17 @@ class Evaluation:
 
 
 def evaluate(classifier: Any, X: Any, y: Any, *, progress: Progress = _silent) -> Evaluation:
-    """Run a fitted classifier on labelled rows that it has not seen. ``X`` is a pandas frame."""
+    """Run a fitted classifier on labelled rows that it has not seen. ``X`` is an array or a frame."""
     truth = label_array(y)
     if len(truth) != len(X) or not len(X):
         raise DataError(f"there are {len(X)} rows and {len(truth)} labels")
     parts = []
     for start in range(0, len(X), _STEP):
         progress("Deciding", start, len(X))
-        parts.append(classifier.decide(X.iloc[start : start + _STEP]))
+        parts.append(classifier.decide(_safe_indexing(X, slice(start, start + _STEP))))
     decisions = pd.concat(parts, ignore_index=True)
     rows = np.argsort(decisions["robustness"].to_numpy(), kind="stable")[:_WEAKEST]
-    weakest = dict(zip(rows.tolist(), explain(classifier, X.iloc[rows]), strict=True))
+    weakest = dict(zip(rows.tolist(), explain(classifier, _safe_indexing(X, rows)), strict=True))
     epsilon = None if np.ndim(classifier.epsilon_) else float(classifier.epsilon_)
     return Evaluation(decisions, truth, classifier.classes_, classifier.costs, epsilon, weakest)
 
@@ -117,12 +118,14 @@ def cross_evaluate(
     """Pool stratified folds, each decided by a copy of the classifier fitted on the other rows."""
     truth = label_array(y)
     classes, codes = find_classes(truth)
-    splits = StratifiedKFold(folds, shuffle=True, random_state=seed).split(X, codes)
+    if folds > (largest := np.bincount(codes).max()):
+        raise DataError(f"{folds} folds are too many: the largest class has {largest:,} rows")
+    splits = StratifiedKFold(folds, shuffle=True, random_state=seed).split(codes, codes)
     parts, weakest = [], []
     for fold, (training, held) in enumerate(splits):
         progress("Cross-validating", fold, folds)
-        fitted = clone(classifier).fit(X.iloc[training], pd.Series(y).iloc[training])
-        result = evaluate(fitted, X.iloc[held], truth[held])
+        fitted = clone(classifier).fit(_safe_indexing(X, training), _safe_indexing(y, training))
+        result = evaluate(fitted, _safe_indexing(X, held), truth[held])
         parts.append(result.decisions.set_axis(held))
         weakest += [(int(held[row]), why) for row, why in result.weakest.items()]
     weakest.sort(key=lambda entry: (entry[1].robustness, entry[0]))

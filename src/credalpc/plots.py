@@ -69,9 +69,7 @@ def _thinned(curve: RiskCoverage) -> RiskCoverage:
 
 
 def _percent(axis: Any) -> None:
-    from matplotlib.ticker import PercentFormatter
-
-    axis.set_major_formatter(PercentFormatter(1.0))
+    axis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
 
 
 def _scale_floor(robustness: Floats) -> float | None:
@@ -190,9 +188,8 @@ class RobustnessDistributionDisplay(_Display):
         bins = np.linspace(0, top, 21) if floor is None else np.geomspace(floor, top, 21)
         for name, values, colour in (("right", self.right, BLUE), ("wrong", self.wrong, ORANGE)):
             shares = np.histogram(np.clip(values, bins[0], bins[-1]), bins)[0] / max(len(values), 1)
-            ax.stairs(
-                shares, bins, fill=True, alpha=0.55, color=colour, label=f"{name} ({len(values):,} rows)"
-            )
+            ax.stairs(shares, bins, fill=True, alpha=0.15, color=colour)
+            ax.stairs(shares, bins, linewidth=1.5, color=colour, label=f"{name} ({len(values):,} rows)")
         ax.set(xlabel="robustness", ylabel="share of the group", xscale="linear" if floor is None else "log")
         _percent(ax.yaxis)
 

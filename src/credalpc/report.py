@@ -68,7 +68,8 @@ def _charts(result: Evaluation) -> str:
         _chart(
             "Accuracy and share kept against robustness",
             "Robustness is how much the model's weights may be disturbed before a prediction is in doubt. "
-            "A higher threshold keeps fewer rows, which should be right more often.",
+            "A higher threshold keeps fewer rows, which should be right more often. "
+            "Epsilon is the threshold below which the model defers.",
             plots.RobustnessCurveDisplay.from_predictions,
             correct,
             robustness,
@@ -138,9 +139,8 @@ def _weakest(result: Evaluation, numbers: Sequence[int]) -> str:
         for row, why in result.weakest.items()
     ]
     header = [_cell(name, tag="th") for name in ("row", "true class", "prediction", "robustness", "why")]
-    return _section(
-        "The least robust rows", "These predictions are the easiest to overturn.", _table(header, rows)
-    )
+    text = "These predictions are the easiest to overturn. A blue one is right, and an orange one wrong."
+    return _section("The least robust rows", text, _table(header, rows))
 
 
 def html_report(result: Evaluation, title: str, subtitle: str = "", numbers: Any = None) -> str:

@@ -219,6 +219,8 @@ def test_a_density(cli, files, tmp_path):
         ("predict m test.csv --separator ;", "lacks the columns"),
         ("predict test.csv m", "test.csv"),
         ("predict m m", "cannot read m"),
+        ("evaluate m test.csv --folds 150", "150 folds are too many"),
+        ("evaluate m test.csv --report test.csv", "would overwrite the input"),
         ("evaluate m test.csv --target branch", "one of the model's classes"),
     ],
 )
@@ -228,6 +230,18 @@ def test_a_mistake_gets_one_line(cli, files, monkeypatch, arguments, message):
     assert {path.name for path in files.iterdir()} == {"m", "train.csv", "test.csv"}
 
 
+def test_the_limits_are_refused(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tables = {
+        "100,001 columns": "x," * 100_000 + "y\n" + "1," * 100_000 + "a\n",
+        "4,097 classes": "x,y\n" + "".join(f"1,c{row}\n" for row in range(4_097)),
+        "65,537 categories": "x,y\n" + "".join(f"c{row},a\nc{row},b\n" for row in range(65_537)),
+    }
+    for message, table in tables.items():
+        (tmp_path / "t.csv").write_text(table)
+        cli("fit", "t.csv", "--target", "y", "-o", "m", fails=message)
+
+
 def test_compiling_is_announced_once(capsys):
     import numba
 
@@ -235,6 +249,27 @@ def test_compiling_is_announced_once(capsys):
         numba.njit(lambda: 1)()
         numba.njit(lambda: 2)()
     assert capsys.readouterr().err.count("Compiling") == 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_an_interrupt_that_python_cannot_act_on_ends_the_command_and_leaves_no_draft(tmp_path):
+    script = """
+import signal, sys, time
+from credalpc.cli import main
+from credalpc.formats.atomic import atomic_write
+
+def stuck(arguments):
+    signal.signal(signal.SIGINT, lambda *_: None)
+    with atomic_write(arguments[0]):
+        signal.raise_signal(signal.SIGINT)
+        time.sleep(60)
+
+main.run = stuck
+main.main()
+"""
+    (tmp_path / "out").write_text("old")
+    assert subprocess.run([sys.executable, "-c", script, tmp_path / "out"], check=False).returncode == 130
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
 def test_help_imports_nothing_heavy():

@@ -44,7 +44,7 @@ def test_a_full_disk_leaves_no_trace(old, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(os, "fsync", full)
-    with pytest.raises(OSError, match="No space"):
+    with pytest.raises(OSError, match=r"No space.*model"):
         write(old)
     assert old.read_bytes() == b"old"
     assert list(old.parent.iterdir()) == [old]

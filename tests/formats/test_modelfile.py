@@ -249,7 +249,12 @@ def table():
 @pytest.mark.parametrize("forge", [forged_arrays, forged_header])
 @pytest.mark.parametrize(
     "structure",
-    [cp.PerClass(cp.LearnSPN()), cp.Forest(n_trees=2), cp.GaussianMixture(components=2)],
+    [
+        cp.PerClass(cp.LearnSPN()),
+        cp.Forest(n_trees=2),
+        cp.KernelForest(cp.Forest(n_trees=2)),
+        cp.GaussianMixture(components=2),
+    ],
     ids=repr,
 )
 def test_a_forged_classifier_is_refused_or_answers_sensibly(path, structure, forge, no_sync):

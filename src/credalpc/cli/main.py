@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -21,6 +22,7 @@ from credalpc.cli.fit import fit
 from credalpc.cli.info import draw, info
 from credalpc.cli.predict import predict
 from credalpc.cli.query import query
+from credalpc.formats.atomic import remove_drafts
 
 _INTERRUPTED = 130
 
@@ -77,6 +79,7 @@ def _fail(message: str, status: int = 1) -> int:
 
 def _abandon() -> NoReturn:
     """End now, without waiting for threads that are still at work."""
+    remove_drafts()
     if os.isatty(2):
         os.write(2, b"\x1b[?25h\n")  # The progress bar may have hidden the cursor.
     os._exit(_INTERRUPTED)
@@ -115,5 +118,8 @@ def main() -> None:
     status = run(sys.argv[1:])
     if status == _INTERRUPTED:
         _abandon()
+    if status:
+        with suppress(OSError):  # Output that could not be written would be tried again at exit, noisily.
+            sys.stdout.close()
     gc.freeze()  # Collecting numba's and scikit-learn's objects one by one would only delay the exit.
     sys.exit(status)

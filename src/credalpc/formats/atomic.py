@@ -13,6 +13,7 @@ from typing import BinaryIO
 from credalpc.errors import DataError
 
 _STANDARD_INPUT, _STANDARD_OUTPUT = 0, 1
+_drafts: set[Path] = set()
 
 
 def check_output(path: Path | None, inputs: Iterable[str | Path]) -> None:
@@ -53,6 +54,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         file = draft.open("xb")
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+    _drafts.add(draft)
     try:
         with file:
             if destination.exists():
@@ -61,8 +63,14 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(destination)
+    except OSError as error:
+        # A full disk is reported without a name.
+        if error.errno and not error.filename:
+            error.filename = os.fspath(path)
+        raise
     finally:
         draft.unlink(missing_ok=True)
+        _drafts.discard(draft)
     # This makes the rename itself survive a power cut. Not every system can do it for a folder.
     with suppress(OSError):
         folder = os.open(destination.parent, os.O_RDONLY)
@@ -70,3 +78,10 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def remove_drafts() -> None:
+    """Remove the unfinished files of every thread, before the process ends without unwinding."""
+    for draft in list(_drafts):
+        with suppress(OSError):
+            draft.unlink()

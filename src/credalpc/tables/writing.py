@@ -30,8 +30,6 @@ def write_table(pieces: Iterator[Columns], path: Path) -> None:
     if endings and endings[-1] in (".xlsx", ".xls", ".ods"):
         raise DataError(f"cannot write {path}: write a .csv file, which spreadsheets open")
     separator = "\t" if ".tsv" in endings else ","
-    # The first piece may wait for the compiler, where Ctrl-C gets no chance to remove a draft file.
-    pieces = chain([next(pieces)], pieces)
     with atomic_write(path) as file:
         if endings[-1:] == [".parquet"]:
             _write_parquet(pieces, file)
