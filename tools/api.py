@@ -110,7 +110,7 @@ def _anchor(name):
 
 def _call(name, function):
     lines = textwrap.wrap(name + _signature(function), 110, subsequent_indent="    ", break_on_hyphens=False)
-    return "```py\n{}\n```".format("\n".join(lines))
+    return "```text\n{}\n```".format("\n".join(lines))
 
 
 def _entry(name, item, objects):
