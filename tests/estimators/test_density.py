@@ -168,3 +168,25 @@ def test_whole_numbers_days_and_constants_stay_so(tmp_path):
     for rows in (drawn, *(model.impute(drawn.mask(np.eye(500, 5, dtype=bool)), way) for way in METHODS)):
         assert (rows[["count", "change"]] % 1 == 0).all(axis=None) and (rows.x % 1 != 0).all()
         assert (rows.day == rows.day.dt.normalize()).all() and (rows.g == 9.81).all()
+
+
+@pytest.mark.parametrize(
+    ("structure", "numbers"),
+    [
+        (cp.LearnSPN(min_rows=40), 6),
+        (cp.ChowLiu(), 6),
+        (cp.RatSPN(1, 2, 3, layer="tucker"), 6),
+        (cp.Blend([cp.HCLT(3), cp.RatSPN(2, 1, 2, leaves="binomial")]), 0),
+    ],
+    ids=repr,
+)
+def test_all_columns_at_once_equal_a_query_for_each(structure, numbers, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 1)) + rng.normal(size=(300, 12))
+    X[:, numbers:] = np.digitize(X[:, numbers:], [-0.7, 0.4])
+    model = cp.CircuitDensity(structure, categorical_features=list(range(numbers, 12)), random_state=0).fit(X)
+    X[:20, :numbers] *= 300
+    X[rng.random(X.shape) < 0.3] = np.nan
+    together = model.impute(X)
+    monkeypatch.setattr("credalpc.estimators.imputation._MANY_COLUMNS", 13)
+    assert_allclose(together, model.impute(X), atol=1e-7)

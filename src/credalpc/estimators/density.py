@@ -18,14 +18,11 @@ from credalpc.engine.threads import thread_count
 from credalpc.errors import DataError, ImpossibleEvidenceError
 from credalpc.estimators import files
 from credalpc.estimators.base import CircuitEstimator, Progress, generator
+from credalpc.estimators.imputation import best_guesses
 from credalpc.formats.modelfile import ModelFile
 from credalpc.learn.auto import learn_density
-from credalpc.model.factors import Moment
 from credalpc.partitions import is_dask_frame, partitionwise
 from credalpc.queries import sampling
-from credalpc.queries.asking import factors_of
-from credalpc.queries.classes import ClassQueries
-from credalpc.queries.expectation import Evidence, expectation
 from credalpc.queries.likelihood import log_likelihood
 from credalpc.queries.query import NO_QUERY
 from credalpc.train.data import TrainingSet
@@ -152,13 +149,11 @@ class CircuitDensity(DensityMixin, CircuitEstimator):
         values, missing = values[incomplete], missing[incomplete]
         # An unknown category says nothing about the other cells, but it is not ours to replace.
         values[(values < 0) & [variable.kind == "category" for variable in schema.variables]] = np.nan
-        impossible = (
-            log_likelihood(self.circuit_.layout, Rows.of(values), thread_count(self.n_jobs)) == -np.inf
-        )
-        if impossible.any():
+        logs = log_likelihood(self.circuit_.layout, Rows.of(values), thread_count(self.n_jobs))
+        if (impossible := logs == -np.inf).any():
             row = incomplete[impossible.argmax()]
             raise ImpossibleEvidenceError(f"row {row} has probability zero, so it cannot be completed")
-        completed = self._grids.snap(self._complete(values, method, random_state))
+        completed = self._grids.snap(self._complete(values, logs, method, random_state))
         position = {name: index for index, name in enumerate(table.names or ())}
         fillings = [
             Filling(position[variable.name], incomplete[gaps], decode_column(cells[gaps], variable))
@@ -167,24 +162,13 @@ class CircuitDensity(DensityMixin, CircuitEstimator):
         ]
         return fill(X, fillings)
 
-    def _complete(self, values: Floats, method: Method, random_state: Any) -> Floats:
+    def _complete(self, values: Floats, logs: Floats, method: Method, random_state: Any) -> Floats:
         layout, threads = self.circuit_.layout, thread_count(self.n_jobs)
         if method == "sample":
             return self._draw(Rows.of(values), self._generator(random_state))
         if method == "most_probable":
             return sampling.most_probable(layout, Rows.of(values), threads)[0]
-        completed = values.copy()
-        for index in np.flatnonzero(np.isnan(values).any(axis=0)).tolist():
-            gaps, variable = np.isnan(values[:, index]), layout.variables[index]
-            rows = Rows.of(values[gaps])
-            if variable.kind == "category":
-                completed[gaps, index] = (
-                    ClassQueries(layout, index, threads=threads).posterior(rows).argmax(axis=1)
-                )
-            else:
-                terms = factors_of(layout, {variable.name: Moment(1)})
-                completed[gaps, index] = expectation(layout, terms, Evidence(rows, NO_QUERY, False), threads)
-        return completed
+        return best_guesses(layout, values, logs, threads)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a file that `credalpc.load` reads without running code."""

@@ -16,7 +16,7 @@ from credalpc.tiles.tile import (
     DENSE,
     FEW,
     FLOW,
-    GIVEN,
+    KEPT,
     KIND,
     LINK,
     LOGS,
@@ -168,5 +168,5 @@ def downward(
             _split_mix(ops, op, links, weights, values, scales, flows, statistics, spare, tiny)
         else:
             _hand_down(ops, op, links, flows)
-        for i in range(width * lanes * (1 - ops[op, GIVEN])):
+        for i in range(width * lanes * (1 - ops[op, KEPT])):
             arrived[i] = 0

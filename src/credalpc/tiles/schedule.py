@@ -36,7 +36,10 @@ class Segment(NamedTuple):
 
 @dataclass
 class Operation:
-    """``block`` holds its weights, if it has any. A LOGS multiplies its ``segments`` and ``given`` leaves."""
+    """``block`` holds its weights, if it has any. A LOGS multiplies its ``segments`` and ``given`` leaves.
+
+    The flows of a leaf operation that is ``kept`` outlast the pass, for Python to read and clear.
+    """
 
     kind: int
     width: int
@@ -44,6 +47,7 @@ class Operation:
     block: int = -1
     segments: list[Segment] = field(default_factory=list)
     given: list[int] = field(default_factory=list)
+    kept: bool = False
 
 
 def _is_coded(layout: Layout, block: int) -> bool:
@@ -67,7 +71,7 @@ def _logs(layout: Layout, blocks: list[int]) -> Operation:
         segments += [
             Segment(family, size, members[start : start + step]) for start in range(0, len(members), step)
         ]
-    return Operation(LOGS, layout.width_list[blocks[0]], segments=segments, given=given)
+    return Operation(LOGS, layout.width_list[blocks[0]], segments=segments, given=given, kept=bool(given))
 
 
 def _folded(layout: Layout, factors: list[int], parents: list[int]) -> list[int]:
@@ -145,7 +149,7 @@ def tables(
         link, count = (len(segments), len(op.segments)) if op.kind == LOGS else (len(links), len(op.children))
         if op.kind == LOOKUP:
             link, count = layout.children[op.block][0], layout.weights(op.block).shape[1]
-        table.append((op.kind, op.width, 0, 0, link, count, starts.get(op.block, 0), bool(op.given)))
+        table.append((op.kind, op.width, 0, 0, link, count, starts.get(op.block, 0), op.kept))
         links += op.children
         for family, size, blocks in op.segments:
             coded, variables = family.exponential is None, [layout.children[block][0] for block in blocks]
@@ -210,8 +214,8 @@ def flow_rows(ops: list[Operation], parts: list[range]) -> tuple[list[int], int]
                 width = ops[needed].width
                 if rows[needed] < 0:
                     # Flows that Python reads at the end, or that wait for another part, keep rows to themselves.
-                    reuse = free[width] and needed in part and not ops[needed].given
+                    reuse = free[width] and needed in part and not ops[needed].kept
                     rows[needed], end = (free[width].pop(), end) if reuse else (end, end + width)
-            if not ops[index].given:
+            if not ops[index].kept:
                 free[ops[index].width].append(rows[index])
     return rows, end

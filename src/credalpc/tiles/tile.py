@@ -22,8 +22,8 @@ Codes = NDArray[np.int32]
 LOGS, LOOKUP, PRODUCT, OUTER, STACK, DENSE, MIX = range(7)
 # The columns of a table of operations. LINK is the first of COUNT links, which are operations, or the
 # segments of a LOGS. A LOOKUP has its variable there, and its categories as COUNT, and a row of
-# weights for each category.
-KIND, WIDTH, VALUE, FLOW, LINK, COUNT, WEIGHT, GIVEN = range(8)
+# weights for each category. If KEPT, Python starts its values and clears its flows.
+KIND, WIDTH, VALUE, FLOW, LINK, COUNT, WEIGHT, KEPT = range(8)
 # A segment is leaves of one family: their coefficients, then for each leaf a link to its SIZE features. It
 # has the columns WEIGHT, LINK and COUNT too. If CODED, the link is a variable and the features are one-hot.
 SIZE, CODED = 0, 1

@@ -12,7 +12,7 @@ from credalpc.tiles.tile import (
     COUNT,
     DENSE,
     FEW,
-    GIVEN,
+    KEPT,
     KIND,
     LINK,
     LN2,
@@ -76,12 +76,12 @@ def leaf_logs(
     spare: Reals,
     tiny: Any,
 ) -> None:
-    """Leave the scaled logarithm of each LOGS in its values. With GIVEN set, they hold a part of it already."""
+    """Leave the scaled logarithm of each LOGS in its values. With KEPT set, they hold a part of it already."""
     lanes, least = values.shape[1], math.log(tiny)
     for op in range(first, last):
         if ops[op, KIND] != LOGS:
             continue
-        width, out, started = ops[op, WIDTH], ops[op, VALUE], ops[op, GIVEN]
+        width, out, started = ops[op, WIDTH], ops[op, VALUE], ops[op, KEPT]
         for index in range(ops[op, LINK], ops[op, LINK] + ops[op, COUNT]):
             count = put_features(segments[index], links, codes, features, spare)
             multiply(weights, segments[index, WEIGHT], count, ONE, width, count, spare, ZERO, spare, count)

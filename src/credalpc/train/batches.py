@@ -54,7 +54,7 @@ class Split:
             order = np.random.default_rng([self._seed, batch.epoch]).permutation(self.fitted)
             self._dealt = batch.epoch, order
         # The seed keeps small partitions of a table from all filling the first batches.
-        return order[(batch.number + self._seed) % batch.steps :: batch.steps]
+        return order[(batch.number + self._seed) % batch.steps :: batch.steps].copy()
 
 
 class Source(Protocol):

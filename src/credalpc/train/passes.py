@@ -1,18 +1,19 @@
 """The E-step: a circuit's likelihoods and statistics, a tile of rows at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from credalpc.arrays import Floats, Ints
 from credalpc.engine.threads import parallel_map
-from credalpc.model.layout import Layout
+from credalpc.model.layout import Layout, spans
 from credalpc.model.leaves.base import Leaf
 from credalpc.tiles.downward import downward
 from credalpc.tiles.matrices import LANES, Reals, aligned_zeros
 from credalpc.tiles.schedule import Operation, cost, flow_rows, in_parts, operations, tables
-from credalpc.tiles.tile import DENSE, FEW, FLOW, LOGS, VALUE, load_codes
+from credalpc.tiles.tile import DENSE, FEW, FLOW, KEPT, LOGS, LOOKUP, VALUE, WIDTH, load_codes
 from credalpc.tiles.upward import leaf_logs, root_logs, upward
 from credalpc.train.marginals import Marginals
 from credalpc.train.parameters import Parameters
@@ -33,12 +34,23 @@ class _Part(NamedTuple):
 
 
 class Passes:
-    """Runs one circuit on batches of about ``batch`` rows. Its answers do not depend on ``threads``."""
+    """Runs one circuit on batches of about ``batch`` rows. Its answers do not depend on ``threads``.
+
+    With ``keeping``, `tiles` gives the flows of all leaves, and `flow_rows` says where each unit's are.
+    """
 
     def __init__(
-        self, layout: Layout, whole: Marginals, smoothing: float, batch: int, threads: int = 1
+        self,
+        layout: Layout,
+        whole: Marginals,
+        smoothing: float,
+        batch: int,
+        threads: int = 1,
+        keeping: bool = False,
     ) -> None:
         ops, parts = in_parts(operations(layout))
+        for op in ops:
+            op.kept |= keeping and op.kind in (LOGS, LOOKUP)
         self.parameters = Parameters(layout, ops, whole, smoothing, threads)
         dtype, units = self.parameters.dtype, sum(op.width for op in ops)
         most = int(np.clip(_TILE_BYTES // (units * dtype().itemsize), LANES, _MOST_LANES)) // LANES * LANES
@@ -58,13 +70,29 @@ class Passes:
         )
         self._ops[:, FLOW] = flows
         self._parts = self._place_values(ops, parts)
-        self._given = [(index, op) for index, op in enumerate(ops) if op.given]
+        self._kept = [(index, op) for index, op in enumerate(ops) if op.kept]
+        self._given = [(index, op) for index, op in self._kept if op.given]
+        kept = self._ops[:, KEPT] > 0
+        self._kept_values, self._kept_flows = (
+            spans(self._ops[kept, column], self._ops[kept, WIDTH]) for column in (VALUE, FLOW)
+        )
         self._coded = np.flatnonzero(whole.sizes)
         self._codes = np.empty((len(layout.variables), lanes), dtype=np.int32)
         self._features, self._values, self._flows = (
             aligned_zeros(rows, lanes, dtype) for rows in (feature_count, units, flow_count)
         )
         self._scales = aligned_zeros(len(ops), lanes, np.float64)
+
+    @cached_property
+    def flow_rows(self) -> Ints:
+        """By the circuit's numbers for its units, of which only those of leaves have a row."""
+        layout = self.parameters.layout
+        rows = np.full(len(layout.counts), -1)
+        for index, op in self._kept:
+            folded = (block for segment in op.segments for block in segment.blocks)
+            for block in [op.block] if op.kind == LOOKUP else [*op.given, *folded]:
+                rows[layout.units(block)] = self._ops[index, FLOW] + np.arange(op.width)
+        return rows
 
     def _feature_links(self, family: type[Leaf], variables: list[int]) -> list[int]:
         """The first row of each variable's features."""
@@ -93,9 +121,9 @@ class Passes:
         load_codes(table, rows, self._coded, self._codes)
         for family, group in self.parameters.exponentials.items():
             group.load(table[np.ix_(rows, group.columns)], self._features[self._feature_rows[family]])
+        self._values[self._kept_values] = 0
         for index, op in self._given:
             logs = self._values[self._ops[index, VALUE] :][: op.width]
-            logs[:] = 0
             for given in map(self.parameters.given.__getitem__, op.given):
                 logs[:, : len(rows)] += given.logs(table[np.ix_(rows, given.columns)]).T
 
@@ -123,16 +151,20 @@ class Passes:
 
         A row that is impossible under the current parameters adds nothing.
         """
-        logs = np.empty(len(rows))
+        return np.concatenate([np.empty(0), *(logs for _, logs, _ in self.tiles(table, rows, weight))])
+
+    def tiles(self, table: Floats, rows: Ints, weight: float) -> Iterator[tuple[Ints, Floats, Reals]]:
+        """`run`, a tile at a time: its rows, their log-likelihoods, and the flows, with a column for each."""
         for start in range(0, len(rows), self._lanes):
-            own, found = rows[start : start + self._lanes], logs[start : start + self._lanes]
+            own = rows[start : start + self._lanes]
             self._load(table, own)
             self._below(self._up)
             self._up(self._parts[-1])
-            found[:] = root_logs(self._ops, self._values, self._scales)[: len(own)]
+            logs = root_logs(self._ops, self._values, self._scales)[: len(own)]
             if weight:
-                self._count(table, own, np.where(found > -np.inf, weight, 0.0))
-        return logs
+                self._count(table, own, np.where(logs > -np.inf, weight, 0.0))
+            yield own, logs, self._flows
+            self._flows[self._kept_flows] = 0
 
     def _count(self, table: Floats, rows: Ints, weights: Floats) -> None:
         """Add the statistics of the tile whose values are in the buffers."""
@@ -144,4 +176,3 @@ class Passes:
             for given in map(self.parameters.given.__getitem__, op.given):
                 cells = table[np.ix_(rows, given.columns)]
                 given.add(cells, flows[:, : len(rows)].T, self.parameters.statistics)
-            flows[:] = 0
