@@ -116,7 +116,8 @@ def _typical(surprise: Floats, terms: Floats) -> Floats:
 def _knots(excess: Floats, independent: int) -> Floats:
     """Quantiles, as far into the tail as ``independent`` rows can place them."""
     rarities = np.linspace(0, np.log(max(independent / 4, 2)), _KNOTS)
-    steps = np.quantile(excess if len(excess) else [0.0], -np.expm1(-rarities))
+    # A new row passes the k-th highest of n with probability k / (n + 1), which is what this method places.
+    steps = np.quantile(excess if len(excess) else [0.0], -np.expm1(-rarities), method="weibull")
     # A row that ties with many held-out rows, up to rounding, is no rarer than the commonest of them.
     return np.column_stack([steps + 1e-6 * np.arange(1, _KNOTS + 1), rarities])
 
