@@ -36,12 +36,19 @@ class Grids(NamedTuple):
         return cls(step, low, high)
 
     @classmethod
-    def restore(cls, arrays: Floats, width: int) -> Self:
+    def restore(cls, arrays: Floats, variables: tuple[Variable, ...]) -> Self:
         """From the three arrays stacked, as a file holds them."""
-        fits = arrays.shape == (3, width) and arrays.dtype == np.float64
-        if not (fits and np.isin(arrays[0], (0, 1, _DAY)).all() and (arrays[1] <= arrays[2]).all()):
-            raise ValueError("the steps and ranges of the columns are malformed")
-        return cls(*arrays)
+        if arrays.shape == (3, len(variables)) and arrays.dtype == np.float64:
+            step, low, high = arrays
+            numbers = np.array([not variable.categories for variable in variables])
+            constant, open_ended = (
+                np.isfinite(low) & (low == high),
+                np.isin(low, (0, -np.inf)) & (high == np.inf),
+            )
+            untouched = (step == 0) & (low == -np.inf) & open_ended
+            if np.where(numbers, np.isin(step, (0, 1, _DAY)) & (constant | open_ended), untouched).all():
+                return cls(step, low, high)
+        raise ValueError("the steps and ranges of the columns are malformed")
 
     def snap(self, values: Floats) -> Floats:
         """The nearest values that the columns can take."""

@@ -181,7 +181,7 @@ class CircuitDensity(DensityMixin, CircuitEstimator):
         model, schema = files.restore_common(cls, file)
         if schema.variables != model.circuit_.layout.variables:
             raise ValueError("the columns are not those of the circuit")
-        model._grids, model._schema = Grids.restore(file.arrays["grids"], len(schema.variables)), schema
+        model._grids, model._schema = Grids.restore(file.arrays["grids"], schema.variables), schema
         return model
 
 
