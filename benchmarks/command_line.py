@@ -123,6 +123,7 @@ def main():
             header, *lines = source.read_bytes().splitlines(keepends=True)
             table.write_bytes(b"".join([header, *lines[:: len(lines) // 5000 + 1]]))
             credalpc("fit", table, "--target", "last", "-o", model)
+            credalpc("predict", model, table)  # Compile before timing.
             repeat_rows(source, table, options.default_rows)
             streaming("The default model, fitted on up to 5,000 rows", model, table, options.default_rows)
 

@@ -1,4 +1,5 @@
 import csv
+import datetime
 import io
 
 import numpy as np
@@ -40,6 +41,35 @@ def test_labels_keep_their_type_in_parquet(tmp_path, labels, expected):
         iter([{"decision": Coded(np.array([code]), labels)} for code in (1, -1)]), tmp_path / "t.parquet"
     )
     assert repr(pyarrow.parquet.read_table(tmp_path / "t.parquet")["decision"].to_pylist()) == repr(expected)
+
+
+def test_numbers_are_spelt_as_python_spells_them():
+    rng = np.random.default_rng(0)
+    edges = np.concatenate([2.0 ** np.arange(-1074, 1024), [float(f"1e{n}") for n in range(-323, 309)]])
+    numbers = np.concatenate(
+        [
+            [0.0, -0.0, np.inf, -np.inf, np.nan, np.finfo(float).max, -np.finfo(float).tiny],
+            *(edges, np.nextafter(edges, 0), np.nextafter(edges, np.inf)),
+            rng.integers(-(2**63), 2**63, 20_000).view(float),
+            np.arange(2000).view(float),
+            rng.random(5000),
+            rng.normal(0, 1000, 5000).round(2),
+            rng.integers(2**60, size=5000) / 8,
+        ]
+    )
+    out = io.BytesIO()
+    write_csv(iter([{"x": numbers}]), out)
+    assert out.getvalue().decode().split("\n")[1:-1] == [repr(x).replace("nan", "") for x in numbers.tolist()]
+
+
+def test_columns_of_any_type_keep_their_missing_cells():
+    values = {"flag": True, "count": -3, "day": datetime.date(2024, 1, 31), "word": "a;b"}
+    columns = {name: pa.array([None, value, None])[1:] for name, value in values.items()}
+    out = io.BytesIO()
+    write_csv(
+        iter([columns | {"code": pa.array(["x", None]).dictionary_encode(), "n": np.array([7, 8])}]), out
+    )
+    assert out.getvalue() == b'flag,count,day,word,code,n\nTrue,-3,2024-01-31,"a;b",x,7\n,,,,,8\n'
 
 
 def test_formulas_stay_text_and_numbers_stay_numbers():

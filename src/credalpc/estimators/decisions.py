@@ -74,7 +74,7 @@ def _coded_sets(sets: Bools, labels: list[Any]) -> Coded:
         keys = sets @ (1 << np.arange(len(labels)))
         seen = np.bincount(keys, minlength=1) > 0
         codes = (np.cumsum(seen) - 1)[keys]
-        distinct = np.flatnonzero(seen)[:, None] >> np.arange(len(labels)) & 1
+        distinct = (np.flatnonzero(seen)[:, None] >> np.arange(len(labels)) & 1).astype(bool)
     else:
         packed = np.ascontiguousarray(np.packbits(sets, axis=1))
         _, first, codes = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], True, True)

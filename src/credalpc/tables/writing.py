@@ -11,9 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from credalpc.arrays import Ints
 from credalpc.data.tables import Coded
 from credalpc.errors import DataError
 from credalpc.formats.atomic import atomic_write
+from credalpc.tables.lines import join_lines
 from credalpc.tables.overlap import consume_behind
 
 #: Some rows, by column: NumPy arrays of numbers, Arrow arrays or `Coded` labels.
@@ -22,6 +24,7 @@ Columns = Mapping[str, Any]
 # A spreadsheet runs a cell that starts with one of these, unless it is a number or the sign alone.
 _FORMULA = r"^(\s*[=+@-]|[\t\r])"
 _HARMLESS = r"^[+-]([0-9]+\.?[0-9]*([eE][+-]?[0-9]+)?)?$"
+_NO_TEXT = pa.array([""], pa.large_string())
 
 
 def write_table(pieces: Iterator[Columns], path: Path) -> None:
@@ -55,22 +58,30 @@ def write_csv(pieces: Iterator[Columns], file: IO[bytes] | gzip.GzipFile, separa
 
 
 def _lines(columns: Columns, separator: str) -> memoryview:
-    *fields, last = (_fields(cells, separator) for cells in columns.values())
-    ended = pc.binary_join_element_wise(last, "", "\n", null_handling="replace")
-    lines = pc.binary_join_element_wise(*fields, ended, separator, null_handling="replace")
-    # An Arrow array keeps its texts one after another, so they already are the file's bytes.
-    _, offsets, text = lines.buffers()
-    return memoryview(text)[: np.frombuffer(offsets, np.int32)[len(lines)]]
+    numeric = np.array([getattr(column, "dtype", None) == np.float64 for column in columns.values()])
+    cells, texts = [], [_NO_TEXT]
+    for column, numbers in zip(columns.values(), numeric, strict=True):
+        if numbers:
+            cells.append(column.view(np.int64))
+        else:
+            fields, codes = _fields(column, separator)
+            # The code of a missing cell, -1, finds the empty text before this column's.
+            cells.append(codes + sum(map(len, texts)))
+            texts += [fields.cast(_NO_TEXT.type), _NO_TEXT]
+    _, offsets, text = pa.concat_arrays(texts).buffers()
+    table = np.frombuffer(text, np.uint8), np.frombuffer(offsets, np.int64, sum(map(len, texts)) + 1)
+    return join_lines(np.array(cells, dtype=np.int64), numeric, *table, separator)
 
 
-def _fields(cells: Any, separator: str) -> Any:
-    if isinstance(cells, Coded):
-        return _decoded(_quoted(_texts(cells.levels), separator), cells.codes)
-    array = _arrow(cells)
+def _fields(column: Any, separator: str) -> tuple[Any, Ints]:
+    """A column as an Arrow array of CSV fields, and each row's position in it."""
+    if isinstance(column, Coded):
+        return _quoted(_texts(column.levels), separator), column.codes
+    array = _arrow(column)
     if pa.types.is_boolean(array.type):
-        return pc.if_else(array, "True", "False")
-    text = array.cast(pa.string())
-    return text if pa.types.is_primitive(array.type) else _quoted(text, separator)
+        return _texts([False, True]), np.asarray(array.cast(pa.int64()).fill_null(-1))
+    text = array.cast(pa.string()).fill_null("")
+    return text if pa.types.is_primitive(array.type) else _quoted(text, separator), np.arange(len(text))
 
 
 def _quoted(text: Any, separator: str) -> Any:
@@ -91,17 +102,14 @@ def _texts(labels: list[Any]) -> Any:
     return pa.array(texts, pa.string())
 
 
-def _decoded(levels: Any, codes: Any) -> Any:
-    return levels.take(pa.array(codes, mask=codes < 0))
-
-
 def _arrow(cells: Any) -> Any:
     """A column as an Arrow array. Labels keep their type if all are numbers or booleans, and else are text."""
     if not isinstance(cells, Coded):
-        return pa.array(cells, from_pandas=True) if isinstance(cells, np.ndarray) else cells
+        return pa.array(cells) if isinstance(cells, np.ndarray) else cells
     plain = all(isinstance(label, int | float) for label in cells.levels)
     numbers = np.array(cells.levels if plain else None)
-    return _decoded(_texts(cells.levels) if numbers.dtype == object else pa.array(numbers), cells.codes)
+    levels = _texts(cells.levels) if numbers.dtype == object else pa.array(numbers)
+    return levels.take(pa.array(cells.codes, mask=cells.codes < 0))
 
 
 def _write_parquet(pieces: Iterator[Columns], file: IO[bytes]) -> None:
