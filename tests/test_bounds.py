@@ -376,3 +376,36 @@ def test_reference_cases(shared):
         assert circuit.robustness(truth["given"], "Y", exact=True) == pytest.approx(
             truth["robustness"], abs=1e-9
         )
+
+
+@pytest.mark.parametrize(("width", "count"), [(4, 3), (9, 12), (37, 5)])
+@pytest.mark.parametrize("spread", [1.0, 60.0])
+def test_blocks_of_greedy_sets_agree_with_plain_nodes(width, count, spread):
+    rng = np.random.default_rng(width)
+    means, rains = spread * rng.normal(size=count), rng.dirichlet([1, 1], count)
+    weights, top = rng.dirichlet(np.full(count, 0.3), width), rng.dirichlet(np.ones(width))
+    units = cp.Product([cp.Gaussian("x", means), cp.Categorical("y", rains)])
+    plain = [
+        cp.Product([cp.Gaussian("x", m), cp.Categorical("y", p)]) for m, p in zip(means, rains, strict=True)
+    ]
+    rows = np.column_stack([spread * rng.normal(size=70), rng.integers(2, size=70)])
+    unread = np.column_stack([np.full(70, np.nan), rows[:, 1]])
+    lower = rng.dirichlet(np.ones(count)) * rng.integers(2, size=count) / 3
+    for local_set in cp.TotalVariation(0.3), cp.Intervals(lower, np.minimum(lower + 2 / count, 1)):
+        roots = (
+            cp.Sum([cp.Sum([units], weights, imprecision=local_set)], top),
+            cp.Sum([cp.Sum(plain, row, imprecision=local_set) for row in weights], top),
+        )
+        block, nodes = (
+            [
+                *own.log_likelihood(rows),
+                *own.predict_bounds(rows, "y"),
+                *own.expectation({"x": cp.Moment(1)}, unread),
+            ]
+            for own in map(cp.CredalCircuit, roots)
+        )
+        for ours, theirs in zip(block, nodes, strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-11)
+    roots = cp.Sum([cp.Sum([units], weights)], top), cp.Sum([cp.Sum(plain, row) for row in weights], top)
+    levels = [cp.Circuit(root).robustness(rows, "y", cp.TotalVariation(0.5)) for root in roots]
+    np.testing.assert_allclose(*levels, rtol=3e-4, atol=1e-11)

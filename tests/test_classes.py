@@ -192,3 +192,15 @@ def test_a_tiny_robustness_is_resolved(lead):
 def test_one_class_is_always_robust():
     circuit = cp.Circuit(cp.Product([cp.Categorical("y", [1.0]), cp.Gaussian("x")]))
     assert circuit.robustness([[0.3]], "y").tolist() == [1]
+
+
+def test_a_counterexample_without_a_budget_does_not_branch(monkeypatch):
+    from credalpc.queries.branching import Branching
+
+    root = ref.random_root(np.random.default_rng(3), most_sums=5)
+    budgets, start = [], Branching.start
+    monkeypatch.setattr(
+        Branching, "start", lambda self, row: (start(self, row), budgets.append(self.passes_left))
+    )
+    cp.Circuit(root).counterexample({"A": 1, "G": 0.3}, "Y", exact=False)
+    assert budgets and not any(budgets)

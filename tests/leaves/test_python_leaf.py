@@ -93,3 +93,14 @@ def test_saving_is_refused_by_name(pc, tmp_path):
     with pytest.raises(cp.ModelFileError, match=r"PanelLeaf\('a', 'b'\)"):
         pc.save(tmp_path / "model")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_python_leaf_answers_each_row_of_a_long_table():
+    class Laplace(cp.Leaf):
+        def expectation(self, rows, terms, epsilon):
+            return cp.LeafBounds(1.0, 1.0, np.nan_to_num(-abs(rows) - np.log(2)))
+
+    x = np.random.default_rng(0).normal(size=2500)
+    circuit = cp.Circuit(cp.Product([Laplace(["x"]), cp.Gaussian("y")]))
+    rows = np.column_stack([x, np.full(len(x), np.nan)])
+    np.testing.assert_allclose(circuit.log_likelihood(rows), -abs(x) - np.log(2), rtol=1e-13)

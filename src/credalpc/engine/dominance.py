@@ -7,7 +7,18 @@ import math
 from typing import Final
 
 from credalpc.engine.expectations import input_shares
-from credalpc.engine.frame import INPUTS, Frame, attained, flag, output, read, run, set_input, set_level
+from credalpc.engine.frame import (
+    INPUTS,
+    Frame,
+    attained,
+    flag,
+    output,
+    read,
+    run,
+    set_input,
+    set_level,
+    sort_lanes,
+)
 from credalpc.engine.kernel import Kernel, inline
 from credalpc.engine.simd import (
     LANES,
@@ -31,6 +42,8 @@ TIE: Final = 0.5e-12
 ABSOLUTE_TOLERANCE: Final = 1e-12
 # A level above 1 stands for "never".
 _NEVER = 2.0
+# How fast a margin typically falls at first: about twice the number of sums that a row passes through.
+_FIRST_SLOPE = -32.0
 # The vectors of ``Frame.work`` through which the kernels below talk. Tables of one vector per class follow.
 _WINNER, _LOSER, _MARGIN, _LOW, _HIGH, _ACTIVE = (index * LANES for index in range(6))
 WORK_VECTORS: Final = 6
@@ -45,6 +58,7 @@ class Comparison(Record):
     rank: int
     compare: int
     search: int
+    goal: int  # what a search follows: `compare` or `compare_all`
     level: float
     tolerance: float  # of a search, relative to the level
     selecting: int
@@ -67,7 +81,7 @@ def _ranked(frame: Frame, place: int) -> Vector:
 @Kernel
 def rank(frame: Frame, task: Comparison) -> None:
     """List the decisions in the first table, best first under the precise model."""
-    count, order, scores, shares = frame.inputs, _table(frame, 0), _table(frame, 1), _table(frame, 2)
+    count, order, shares, scores = frame.inputs, _table(frame, 0), _table(frame, 1), _table(frame, 2)
     set_level(frame, splat(0.0))
     input_shares(frame, scores, shares)
     if task.costed:
@@ -76,14 +90,7 @@ def rank(frame: Frame, task: Comparison) -> None:
             for true in range(count):
                 cost = fma(task.costs[true * count + decided], load(shares + true * LANES), cost)
             store(scores + decided * LANES, maximum(-cost, -math.inf))
-    for decided in range(count):
-        own, place = load(scores + decided * LANES), splat(0.0)
-        for other in range(count):
-            score = load(scores + other * LANES)
-            place += where(score >= own if other < decided else score > own, 1.0, 0.0)
-        store(frame.scratch, place)
-        for lane in range(LANES):
-            order[int(frame.scratch[lane]) * LANES + lane] = decided
+    sort_lanes(scores, -1, count, order)
 
 
 @Kernel
@@ -120,27 +127,54 @@ def _margin(frame: Frame, task: Comparison, winner: Vector, loser: Vector) -> Ve
 
 
 @inline
+def _closest_rival(frame: Frame, task: Comparison, first: int) -> Vector:
+    """The best decision's least margin over those ranked from ``first`` on. Leaves that pair to compare."""
+    least, rival = splat(math.inf), _ranked(frame, first)
+    for place in range(first, frame.inputs):
+        margin = _margin(frame, task, _ranked(frame, 0), _ranked(frame, place))
+        least, rival = minimum(margin, least), where(margin < least, _ranked(frame, place), rival)
+    store(frame.work + _LOSER, rival)
+    store(frame.work + _MARGIN, least)
+    return least
+
+
+@Kernel
+def compare_all(frame: Frame, task: Comparison) -> None:
+    """`compare` the best decision with all others, which pays where a new level costs more than they do."""
+    _closest_rival(frame, task, 1)
+
+
+@inline
 def _stretched(level: Vector) -> Vector:
     return -log((maximum(1.0 - level, 1e-17), splat(0.0)))
+
+
+@inline
+def _guess(x: Vector, margin: Vector, slope: Vector) -> Vector:
+    """The level at which a line through a stretched level and its margin reaches zero."""
+    return 1.0 - plain(exp(minimum(margin / slope - x, 1.0)))
 
 
 @Kernel
 def search(frame: Frame, task: Comparison) -> None:
     """In the active lanes, narrow a bracket whose low end dominates and whose high end does not.
 
-    Starts from the margin at the level last set. Secant steps do the work, and bisection takes turns with
-    them once they are slow.
+    Starts from the margin at the level last set. The margin falls ever more slowly, so each guess comes from
+    a hyperbola through the last three points, or else a secant. Bisection takes turns once guesses are slow.
     """
     low, high = load(frame.work + _LOW), load(frame.work + _HIGH)
     active = load(frame.work + _ACTIVE) > 0
     x, margin = _stretched(load(frame.level)), load(frame.work + _MARGIN)
-    slope = splat(-4.0)
+    slope, older_slope = splat(_FIRST_SLOPE), splat(math.nan)
+    old_x = old_margin = older_margin = older_slope
     for turn in range(400):
         active &= (high - low > maximum(task.tolerance * low, ABSOLUTE_TOLERANCE)) & (low < 1)
         if not any_lane(active) or frame.unanswered:
             break
         top = minimum(high, 1.0)
-        level = 1.0 - plain(exp(minimum(margin / slope - x, 1.0)))
+        bent = (older_slope * old_margin - slope * older_margin) / (old_margin - older_margin)
+        level = _guess(x, margin, bent)
+        level = where((level >= low) & (level <= top), level, _guess(x, margin, slope))
         trusted = (slope < 0) & (level >= low) & (level <= top)
         if turn > 7 and turn % 2 == 0:
             trusted &= ~trusted
@@ -150,9 +184,10 @@ def search(frame: Frame, task: Comparison) -> None:
         level = minimum(maximum(minimum(level, high - room), low + minimum(room, (high - low) / 2)), 1.0)
         level = where(active, level, minimum(low, 1.0))
         set_level(frame, level)
-        call(task.compare, frame, task)
-        new_x, new_margin = _stretched(level), load(frame.work + _MARGIN)
-        slope, x, margin = (new_margin - margin) / (new_x - x), new_x, new_margin
+        call(task.goal, frame, task)
+        older_x, older_margin, old_x, old_margin = old_x, old_margin, x, margin
+        x, margin = _stretched(level), load(frame.work + _MARGIN)
+        slope, older_slope = (margin - old_margin) / (x - old_x), (margin - older_margin) / (x - older_x)
         low, high = where(active & (margin > 0), level, low), where(active & (margin <= 0), level, high)
     store(frame.work + _LOW, low)
     store(frame.work + _HIGH, high)
@@ -172,33 +207,30 @@ def _narrow(frame: Frame, task: Comparison, low: Vector, high: Vector, active: M
 def robustness(frame: Frame, task: Comparison) -> None:
     """The highest level found at which the best decision dominates all others.
 
-    Search against the runner-up, then see whether another rival gets in sooner, and so on.
+    Unless the search follows all rivals, it starts with the runner-up, and then sees whether another gets in
+    sooner, and so on.
     """
     call(task.rank, frame, task)
     best, rival = _ranked(frame, 0), _ranked(frame, min(1, frame.inputs - 1))
-    low, high = splat(1.0), splat(_NEVER)
+    low, high, one_by_one = splat(1.0), splat(_NEVER), task.goal == task.compare
     if frame.inputs > 1:
         active = _margin(frame, task, best, rival) > 0
         low, high = _narrow(frame, task, splat(0.0), where(active, _NEVER, 0.0), active)
-    while frame.inputs > 2 and not frame.unanswered:
+    while one_by_one and frame.inputs > 2 and not frame.unanswered:
         set_level(frame, low)
-        worst, challenger = splat(math.inf), rival
-        for place in range(2, frame.inputs):
-            margin = _margin(frame, task, best, _ranked(frame, place))
-            worst, challenger = (
-                minimum(margin, worst),
-                where(margin < worst, _ranked(frame, place), challenger),
-            )
-        active = (worst <= 0) & (low > 0)
+        active = (_closest_rival(frame, task, 2) <= 0) & (low > 0)
         if not any_lane(active):
             break
-        rival = where(active, challenger, rival)
-        _margin(frame, task, best, rival)
+        rival = where(active, load(frame.work + _LOSER), rival)
+        store(frame.work + _LOSER, rival)
         low, high = _narrow(frame, task, where(active, 0.0, low), where(active, low, high), active)
     output(frame, task.levels, 1, 0, low)
     doubtful = (high > 0) & (high <= 1)
     if frame.walk:
         set_level(frame, minimum(high, 1.0))
+        if not one_by_one:
+            call(task.goal, frame, task)
+            rival = load(frame.work + _LOSER)
         _margin(frame, task, best, rival)
     sharp = ~is_blurred(read(frame, frame.root + frame.companion)) | (low > 1 - task.tolerance)
     flag(frame, task.exact, 1, 0, sharp & (~doubtful | attained(frame, frame.root, doubtful)))

@@ -171,6 +171,25 @@ def flag(frame: Frame, table: Bytes, columns: int, column: int, mask: Mask) -> N
 
 
 @inline
+def sort_lanes(values: Reals, sign: int, count: int, order: Reals) -> None:
+    """In each lane, list the places of some vectors by rising ``sign * value``, the earlier first on a tie.
+
+    Comparing all pairs has no branches, and beats sorting each lane up to hundreds of values. ``order`` needs
+    room for one vector more, and no value may be NaN.
+    """
+    ranks = order + count * LANES
+    for i in range(count):
+        own, rank = load(values + i * LANES), splat(0.0)
+        for j in range(count):
+            other = load(values + j * LANES)
+            low, high = (other, own) if sign > 0 else (own, other)
+            rank += where(low <= high if j < i else low < high, 1.0, 0.0)
+        store(ranks, rank)
+        for lane in range(LANES):
+            order[int(ranks[lane]) * LANES + lane] = i
+
+
+@inline
 def call_python(frame: Frame, step: Step, request: int) -> None:
     # Python counts this back down only if it finishes, so not even an interrupt can leave a stale value unseen.
     frame.unanswered += 1
@@ -180,7 +199,7 @@ def call_python(frame: Frame, step: Step, request: int) -> None:
 
 @Kernel
 def python_step(frame: Frame, step: Step) -> None:
-    """Have Python write the outputs; ``option`` tells it which."""
+    """Have Python write the outputs; ``option`` tells it which, and ``stride`` for how many tiles."""
     call_python(frame, step, -1)
 
 

@@ -1,7 +1,6 @@
 """Running a program: the buffers of one thread, calls back into Python, and rows shared among threads."""
 
 import ctypes
-import math
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from credalpc.arrays import Floats, Ints
+from credalpc.arrays import Floats, Ints, aligned_zeros
 from credalpc.data.rows import Rows
 from credalpc.engine.dominance import WORK_TABLES, WORK_VECTORS
 from credalpc.engine.frame import Frame, Task, sweep
@@ -24,9 +23,11 @@ from credalpc.engine.walk import walk
 
 # Work is counted in operands per row, each about 0.15 ns.
 _WORTH_A_THREAD = 1_500_000
-_CHUNK_WORK = 300_000_000  # short enough to answer Ctrl-C
+# Ctrl-C is answered between chunks, and missing cells can make a forest's a few hundred times as long as this.
+_CHUNK_WORK = 20_000_000
 _CHUNK_ROWS = 1 << 14
 _IDLE_BYTES = 64 << 20
+_NO_ROWS = Rows.of(np.empty((0, 0)))
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,13 @@ class SetArrays:
 
 
 def _vectors(*shape: int) -> Floats:
-    """Zeros with a last axis of lanes, starting on a cache line."""
-    size = math.prod(shape) * LANES
-    memory = np.zeros(size + 8)
-    return memory[-address_of(memory) % 64 // 8 :][:size].reshape(*shape, LANES)
+    return aligned_zeros(*shape, LANES)
+
+
+def _as_tiles(number: tuple[Floats, Floats], rows: int) -> Floats:
+    """Wide numbers with a row for each row, or one for all, laid out as slots are: (tiles, slots, 2, lanes)."""
+    own = np.minimum(np.arange(-(-rows // LANES) * LANES), len(number[0]) - 1)
+    return np.stack(number)[:, own].reshape(2, len(own) // LANES, LANES, -1).transpose(1, 3, 0, 2)
 
 
 class Machine:
@@ -78,6 +82,8 @@ class Machine:
         self._query: Any = None
         self._level = 0.0
         self._error: BaseException | None = None
+        self._chunk = _NO_ROWS
+        self._ahead: dict[int, list[Floats]] = {}  # for each callback, its coming tiles, the next one last
         _MACHINES[self.frame.address] = self
 
     def use_sets(self, sets: SetArrays) -> None:
@@ -95,7 +101,8 @@ class Machine:
             values = setting(query).ravel()
             self.frame.memory[start : start + len(values)] = values
         for slots, fill in program.constants:
-            self._write(slots, fill(query, np.full((1, self.frame.variables), np.nan), np.array([level])))
+            number = fill(query, np.full((1, self.frame.variables), np.nan), np.array([level]))
+            self.slots[slots] = np.stack(number).transpose(2, 0, 1)
 
     def run(self, kernel: Kernel, arguments: Record, rows: Rows, start: int, stop: int) -> None:
         """Run a task on some of the rows."""
@@ -110,19 +117,35 @@ class Machine:
             rows=len(data),
         )
         self._task.point(function=kernel.address, arguments=arguments.address)
+        self._chunk = Rows.of(data, rows.columns) if self._callbacks else _NO_ROWS
         sweep.call(frame.address, self._task.address)
+        self._chunk, self._ahead = _NO_ROWS, {}
         if frame.unanswered:
             raise self._error or KeyboardInterrupt
-
-    def _write(self, slots: slice, number: tuple[Floats, Floats]) -> None:
-        for part, values in enumerate(number):
-            self.slots[slots, part] = values.T
 
     def inputs(self) -> Floats:
         """The inputs last set and their companions, as ``(live lanes, 2, inputs)``."""
         frame = self.frame
         slots = self.slots[np.add.outer([0, frame.companion], np.arange(frame.inputs))][..., : frame.live]
         return np.asarray(slots[:, :, 0] * np.exp2(slots[:, :, 1].clip(max=1023))).transpose(2, 0, 1)
+
+    def _fill_tile(self, callback: int, carries: bool) -> None:
+        frame, (slots, fill) = self.frame, self._callbacks[callback]
+        inputs = [self.inputs()] if carries else []
+        number = fill(self._query, frame.tile.T[: frame.live], frame.level[: frame.live], *inputs)
+        width, tile = slots.stop - slots.start, _as_tiles(number, frame.live)[0]
+        self.slots[slots] = tile[:width]
+        if carries:
+            self.slots[frame.companion :][slots] = tile[width:]
+
+    def _fill_ahead(self, callback: int, tiles: int) -> None:
+        frame, (slots, fill), chunk = self.frame, self._callbacks[callback], self._chunk
+        if not self._ahead.get(callback):
+            start = frame.row - frame.first_row
+            rows = Rows.of(chunk.chunk(start, start + tiles * LANES), chunk.columns)
+            number = fill(self._query, rows.matrix(), np.full(len(rows), self._level))
+            self._ahead[callback] = list(_as_tiles(number, len(rows)))[::-1]
+        self.slots[slots] = self._ahead[callback].pop()
 
     def answer(self, step: int) -> None:
         """Do what a kernel has called back for. After a failure, do nothing until it returns."""
@@ -131,22 +154,14 @@ class Machine:
             return
         try:
             record = self._steps[(step - address_of(self._steps)) // self._steps.itemsize]
-            if frame.request < 0:
-                slots, fill = self._callbacks[record["option"]]
-                inputs = [self.inputs()] if record["carries"] else []
-                number = fill(self._query, frame.tile.T[: frame.live], frame.level[: frame.live], *inputs)
-                lanes, width = np.minimum(np.arange(LANES), len(number[0]) - 1), slots.stop - slots.start
-                for part in range(1 + len(inputs)):
-                    start, own = (
-                        slots.start + part * frame.companion,
-                        np.s_[lanes, part * width : (part + 1) * width],
-                    )
-                    self._write(slice(start, start + width), (number[0][own], number[1][own]))
-            else:
+            if frame.request >= 0:
                 count = record["count"]
-                frame.scratch[count : 2 * count] = self._foreign(
-                    frame.request, frame.scratch[:count].T.copy()
-                ).T
+                vectors = self._foreign(frame.request, frame.scratch[:count].T.copy())
+                frame.scratch[count : 2 * count] = vectors.T
+            elif record["stride"] > 1:
+                self._fill_ahead(record["option"], record["stride"])
+            else:
+                self._fill_tile(record["option"], bool(record["carries"]))
             frame.unanswered -= 1
         except BaseException as error:
             self._error = error

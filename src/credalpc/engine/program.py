@@ -18,6 +18,7 @@ Slots = list[int]
 Fill = Callable[..., tuple[Floats, Floats]]
 # A call into Python costs about as much as this many operands.
 _PYTHON_COST = 20_000
+_AHEAD_TILES, _AHEAD_VECTORS = 32, 2048
 
 
 class Value(NamedTuple):
@@ -44,7 +45,7 @@ class Program:
     places: Ints  # where each of the builder's slots ended up
     scratch: int
     memory: int
-    cost: int
+    costs: list[int]  # of each stage
     walking: bool
     constants: list[tuple[slice, Fill]]
     callbacks: list[tuple[slice, Fill]]
@@ -52,6 +53,10 @@ class Program:
     arrays: list[Any]  # what the steps point into
     indices: int = 0  # the size of ``Frame.indices``
     idle: list[Any] = field(default_factory=list)  # machines that no thread is using
+
+    @property
+    def cost(self) -> int:
+        return sum(self.costs)
 
 
 class _Draft(NamedTuple):
@@ -76,7 +81,8 @@ class Builder:
         self._constants: list[tuple[Slots, Fill]] = []
         self._callbacks: list[tuple[Slots, Fill]] = []
         self._settings: list[tuple[int, Callable[[Any], Floats]]] = []
-        self._memory = self._scratch = self._cost = 0
+        self._memory = self._scratch = 0
+        self._costs = [0, 0, 0]
         self.inputs = self._outside(inputs, INPUTS)
 
     def _new(self, width: int, stage: int) -> Slots:
@@ -125,7 +131,7 @@ class Builder:
         }
         self._drafts.append(_Draft(stage, operands, operands or data, twins, fields))
         self.need_scratch(3 * fields["count"] + 4 if len(operands) else 4)
-        self._cost += width * (fields["count"] + 4) if cost is None else cost
+        self._costs[stage] += width * (fields["count"] + 4) if cost is None else cost
         return out
 
     def carries(self, slot: int) -> bool:
@@ -147,9 +153,15 @@ class Builder:
         self._constants.append((self._outside(width, ROWS), fill))
         return self._constants[-1][0]
 
-    def callback(self, width: int, fill: Fill, stage: int) -> Slots:
-        """Slots that Python writes whenever the stage runs."""
-        out = self.step(python_step, width, stage=stage, option=len(self._callbacks), cost=_PYTHON_COST)
+    def callback(self, width: int, fill: Fill, stage: int, ahead: bool = True) -> Slots:
+        """Slots that Python writes whenever the stage runs.
+
+        A call costs so much that at the first stage it is for many tiles, unless ``ahead`` is off.
+        """
+        first = stage == ROWS or (stage == LEVEL and not self._staged)
+        tiles = min(_AHEAD_TILES, max(1, _AHEAD_VECTORS // width)) if first and ahead else 1
+        fields: dict[str, Any] = {"option": len(self._callbacks), "stride": tiles}
+        out = self.step(python_step, width, stage=stage, cost=_PYTHON_COST // tiles, **fields)
         self._callbacks.append((out, fill))
         return out
 
@@ -181,7 +193,7 @@ class Builder:
             places=places,
             scratch=max(self._scratch, 4),
             memory=self._memory,
-            cost=self._cost,
+            costs=self._costs,
             walking=walking,
             constants=placed(self._constants),
             callbacks=placed(self._callbacks),

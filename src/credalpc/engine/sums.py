@@ -4,7 +4,7 @@ import math
 
 from credalpc.engine.frame import Frame, Step, read, shares, write
 from credalpc.engine.kernel import Kernel, inline
-from credalpc.engine.simd import LANES, Vector, any_lane, fma, load, maximum, minimum, splat, store
+from credalpc.engine.simd import LANES, Vector, any_lane, fma, load, maximum, minimum, splat, store, where
 from credalpc.engine.structs import Integers, Reals
 from credalpc.engine.wide import Wide, aligned, beyond, blend, normalized, product, select
 
@@ -74,60 +74,53 @@ def _four_dots(values: Reals, weights: Reals, count: int, rows: int) -> None:
 
 
 @inline
-def _to_one_scale(frame: Frame, step: Step, offset: int) -> Vector:
-    """Put the slots ``operands + offset`` in the scratch space as plain floats, and return their exponent."""
+def to_one_scale(frame: Frame, step: Step, offset: int, values: Reals) -> Vector:
+    """Write the slots ``operands + offset`` as plain floats, and return their exponent."""
     top = splat(-math.inf)
     for j in range(step.count):
         top = maximum(read(frame, step.operands[j] + offset)[1], top)
     for j in range(step.count):
-        store(frame.scratch + j * LANES, aligned(read(frame, step.operands[j] + offset), top))
+        store(values + j * LANES, aligned(read(frame, step.operands[j] + offset), top))
     return top
 
 
 @inline
-def _next_dot(frame: Frame, step: Step, k: int) -> Vector:
+def next_dot(step: Step, values: Reals, k: int) -> Vector:
     """The product of those floats with output k's weights. Outputs must be taken in order."""
     if k % 4 == 0:
-        _four_dots(frame.scratch, step.reals + k * step.count, step.count, step.width - k)
-    return load(frame.scratch + (step.count + k % 4) * LANES)
+        _four_dots(values, step.reals + k * step.count, step.count, step.width - k)
+    return load(values + (step.count + k % 4) * LANES)
 
 
 @Kernel
 def add_dense(frame: Frame, step: Step) -> None:
     """Sums of the same operands with positive weights: a matrix product at one scale, with one extreme."""
-    top, least, own_scale = _to_one_scale(frame, step, 0), splat(math.inf), False
-    for j in range(step.count * (step.unit >= 0)):
-        least = minimum(load(frame.scratch + j * LANES) * step.end, least)
+    imprecise, values, own_scale = step.unit >= 0, frame.scratch, False
     # Where next to nothing is left of the weights, the extreme is the answer and needs a scale of its own.
-    for k in range(step.width * (step.unit >= 0)):
+    for k in range(step.width * imprecise):
         if k == 0 or frame.stiffness[step.unit + k] != frame.stiffness[step.unit + k - 1]:
             own_scale |= any_lane(shares(frame, frame.stiffness[step.unit + k])[0] < 1e-100)
-    extreme = _extreme(frame, step.operands, step)[0] if own_scale else (top, top)
-    for k in range(step.width):
-        total = _next_dot(frame, step, k)
-        if own_scale:
-            write(frame, step.out + k, _contaminated(frame, step.unit + k, normalized(total, top), extreme))
-            continue
-        if step.unit >= 0:
-            kept, free = shares(frame, frame.stiffness[step.unit + k])
-            total = fma(kept, total, free * step.end * least)
-        write(frame, step.out + k, normalized(total, top))
-
-
-@Kernel
-def add_dense_carried(frame: Frame, step: Step) -> None:
-    """`add_dense` for signed operands with companions: two matrix products that share one extreme."""
-    extreme = companion = read(frame, step.operands[0])
-    if step.unit >= 0:
-        extreme, companion = _extreme(frame, step.operands, step)
-    for part in range(2):
+    least, place = splat(math.inf), splat(0.0)
+    extremes = _extreme(frame, step.operands, step) if own_scale else ((least, least), (least, least))
+    for part in range(1 + step.carries):
         offset = part * frame.companion
-        top = _to_one_scale(frame, step, offset)
+        top = to_one_scale(frame, step, offset, values)
+        for j in range(step.count * imprecise):
+            term = load(values + j * LANES) * step.end
+            if part:
+                least = where(place == j, term, least)
+            else:
+                least, place = minimum(term, least), where(term < least, j, place)
         for k in range(step.width):
-            value = normalized(_next_dot(frame, step, k), top)
-            if step.unit >= 0:
-                value = _contaminated(frame, step.unit + k, value, companion if part else extreme)
-            write(frame, step.out + k + offset, value)
+            total = next_dot(step, values, k)
+            if own_scale:
+                value = _contaminated(frame, step.unit + k, normalized(total, top), extremes[part])
+                write(frame, step.out + k + offset, value)
+                continue
+            if imprecise:
+                kept, free = shares(frame, frame.stiffness[step.unit + k])
+                total = fma(kept, total, free * step.end * least)
+            write(frame, step.out + k + offset, normalized(total, top))
 
 
 @Kernel

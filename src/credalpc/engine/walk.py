@@ -110,19 +110,31 @@ def _record(frame: Frame, step: Step, k: int, lanes: Mask, conflict: Mask, free:
 
 
 @inline
+def _pick_matters(frame: Frame, step: Step, k: int, lanes: Mask, kept: Vector) -> bool:
+    """Whether output k's vector is wanted, may meet another, or decides which terms have weight."""
+    matters, other = frame.recording > 0 or any_lane(lanes & (kept < 1e-100)), step
+    for j in range(step.count):
+        matters |= step.reals[k * step.count + j] < 1e-200
+    while other.twin:
+        other = other + other.twin
+        matters |= any_lane(lanes & _asked(frame, other.out + k))
+    return matters
+
+
+@inline
 def _ask_terms(frame: Frame, step: Step, k: int, lanes: Mask, weight: Vector) -> None:
     """Ask for the terms of a sum that have weight, and check the unit for a conflict."""
     operands, weights = step.operands + k * step.stride, step.reals + k * step.count
-    kept, free = splat(1.0), splat(0.0)
-    if step.unit >= 0:
-        kept, free = unit_shares(frame, step, k)
+    kept, free = unit_shares(frame, step, k) if step.unit >= 0 else (splat(1.0), splat(0.0))
+    picking = step.unit >= 0 and _pick_matters(frame, step, k, lanes, kept)
+    if picking:
         conflict = _agree(frame, step, k, lanes) & (free > 0)
         store(frame.clean, where(conflict, 0.0, load(frame.clean)))
         if frame.recording:
             _record(frame, step, k, lanes, conflict, free)
     for j in range(step.count):
         share = kept * weights[j]
-        if step.unit >= 0:
+        if picking:
             share += free * load(frame.scratch + (2 * step.count + j) * LANES)
         part = share * abs(_relative(frame, operands[j], step.out + k)) if frame.recording else share
         _ask(frame, operands[j], lanes & (share > 0), weight * part)
@@ -151,6 +163,8 @@ def walk(frame: Frame, steps: Step) -> None:
     """Follow the slots marked in ``frame.asked`` down, and clear ``frame.clean`` in lanes with a conflict."""
     for index in range(frame.stages[3] - 1, -1, -1):
         step = steps + index
+        if not (frame.recording or any_lane(load(frame.clean) > 0)):
+            break
         for k in range(step.width):
             slot = step.out + k
             lanes = _asked(frame, slot)

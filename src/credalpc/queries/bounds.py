@@ -32,10 +32,12 @@ class Bounds:
 
     @property
     def inner_lower(self) -> Any:
+        """A value that some member attains, at or above the true lower end."""
         return self._inner[0]
 
     @property
     def inner_upper(self) -> Any:
+        """A value that some member attains, at or below the true upper end."""
         return self._inner[1]
 
     def __iter__(self) -> Iterator[Any]:

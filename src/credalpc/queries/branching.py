@@ -81,7 +81,7 @@ class Branching:
             np.empty(len(self._sizes)),
         )
         default = min(max(_MOST_WORK // (program.cost + 1), _FEWEST_PASSES), _MOST_PASSES)
-        self._budget = default if isinstance(budget, (bool, np.bool_)) else int(budget)
+        self._budget = default * bool(budget) if isinstance(budget, (bool, np.bool_)) else int(budget)
         self.passes_left = 0
 
     def start(self, row: Rows) -> None:

@@ -13,6 +13,7 @@ from credalpc.data.rows import Rows
 from credalpc.engine import dominance
 from credalpc.engine.dominance import ABSOLUTE_TOLERANCE, TIE, Comparison
 from credalpc.engine.expectations import Posterior, posterior
+from credalpc.engine.frame import INPUTS
 from credalpc.engine.kernel import Kernel
 from credalpc.errors import DataError
 from credalpc.model.layout import Layout
@@ -120,11 +121,18 @@ class ClassQueries:
         task = Comparison(rank=dominance.rank.address, compare=dominance.compare.address, **fields)
         task.exact = exact = np.ones(len(rows), dtype=bool)
         if "tolerance" in fields:
+            _, level, inputs = plan.program.costs
+            together = kernel is dominance.robustness and 0 < (self._count - 2) * inputs <= 2 * level
             task.search = dominance.search.address
+            task.goal = (dominance.compare_all if together else dominance.compare).address
         if self._costs is not None:
             task.costed, task.costs = 1, self._costs
         plan.run(self._query, kernel, task, rows, 0.0, self._threads, passes)
         return exact & (not plan.relaxed)
+
+    def comparison_cost(self) -> int:
+        """The work in comparing two classes on one row, in the engine's units."""
+        return plan_for(self._table, self._query, Mode(searching=True)).program.costs[INPUTS]
 
     def _classes(self, rows: Rows, classes: Ints) -> Ints:
         selection = np.ascontiguousarray(classes, dtype=np.int64)

@@ -42,11 +42,8 @@ def _reached(
     if not evidence:
         builder = Builder(0, staged=False)
         program = builder.finish(builder.constant(1, lambda *_: (np.ones((1, 1)), np.zeros((1, 1)))))
-        program.indices, program.scratch, program.cost = (
-            plan.program.indices,
-            plan.program.scratch,
-            100 * task.variables,
-        )
+        program.indices, program.scratch = plan.program.indices, plan.program.scratch
+        program.costs = [100 * task.variables]
     Job(program, plan.table.arrays, query, 0.0, threads).run(descend, task, query.visible(rows), 4)
     return np.asarray(task.reached)
 

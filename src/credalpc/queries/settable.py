@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from credalpc.arrays import Floats, Ints
-from credalpc.engine.frame import FOREIGN, PRECISE, SIMPLEX
+from credalpc.engine.frame import FOREIGN, GREEDY, PRECISE, SIMPLEX
 from credalpc.engine.machine import SetArrays
 from credalpc.errors import CircuitError
 from credalpc.model.layout import LEAF, MIX, SUM, Layout
@@ -69,14 +69,18 @@ class SetTable:
         units = len(layout.counts) if sets else 1
         self._kind, self._stiffness = np.full(units, PRECISE, dtype=np.uint8), np.full(units, math.inf)
         self._start = np.zeros(units, dtype=np.int64)
-        self._data: list[float] = [0.0]
+        self._data: list[Floats] = [np.zeros(1)]
+        self._size = 1
         self._members: dict[int, Floats] = {}
         for block, local_set in sets.items():
             try:
                 self._assign(block, local_set)
             except ValueError as error:
                 raise CircuitError(f"{layout.label(block)}: {error}") from error
-        self.arrays = SetArrays(self._kind, self._stiffness, self._start, np.array(self._data), self._foreign)
+        self.arrays = SetArrays(
+            self._kind, self._stiffness, self._start, np.concatenate(self._data), self._foreign
+        )
+        self._data.clear()
         if self._members:
             parameters = layout.parameters.copy()
             for block, members in self._members.items():
@@ -134,10 +138,20 @@ class SetTable:
         compiled = is_built_in(local_set) and (local_set.centred or not self.dialled)
         for unit, weights in enumerate(rows, self.layout.unit_start[block]):
             self._kind[unit], data = local_set.encode(weights) if compiled else (FOREIGN, np.empty(0))
-            self._start[unit] = len(self._data)
-            self._data += data.tolist()
+            self._start[unit], self._size = self._size, self._size + len(data)
+            self._data.append(data)
         if not (self.dialled or local_set.centred):
             self._members[block] = inner_members(local_set, rows)
+
+    def greedy(self, block: int) -> Floats | None:
+        """The data of a block's sets, with a row per unit, if they are all filled greedily."""
+        units = self.layout.units(block)
+        if block not in self.general or (self._kind[units] != GREEDY).any():
+            return None
+        size = 2 + 2 * self.layout.weights(block).shape[1]
+        return self.arrays.data[self._start[units.start] :][: (units.stop - units.start) * size].reshape(
+            -1, size
+        )
 
     def _set_and_weights(self, unit: int) -> tuple[LocalSet, Floats]:
         block = self.original.block_of(unit)

@@ -10,7 +10,11 @@ from credalpc.engine import choices, products, sums
 from credalpc.engine.frame import CORNERS, LEVEL, LOWER, PRODUCT, ROWS, SIGNED_PRODUCT, SUM, UPPER
 from credalpc.engine.kernel import Kernel
 from credalpc.engine.program import Builder, Slots, Value
+from credalpc.engine.simd import LANES
 from credalpc.queries.settable import SetTable
+
+# From this many units on, a block of greedy sets sorts each row once and has its units in the lanes.
+_WORTH_POURING = 4
 
 
 def by_unit(parts: Sequence[Slots]) -> Slots:
@@ -106,12 +110,16 @@ def add_end(
         distinct, places = np.unique(operands, return_inverse=True)
         operands, count = distinct.tolist(), len(distinct)
         weights = np.bincount(places, weights[0]).astype(np.float64)[np.newaxis]
+    reals = weights
     if largest:
         kernel = sums.take_largest
+    elif shared and width >= _WORTH_POURING and (greedy := table.greedy(block)) is not None:
+        kernel, reals = choices.add_poured, choices.pouring_tables(weights, greedy)
+        builder.need_scratch(3 * (count + 4) + LANES)
     elif block in table.general:
         kernel = choices.add_over_set
     elif shared and width > 1 and weights.all():
-        kernel = sums.add_dense_carried if builder.carries(operands[0]) else sums.add_dense
+        kernel = sums.add_dense
     else:
         kernel = sums.add
     return builder.step(
@@ -124,7 +132,7 @@ def add_end(
         count=count,
         stride=0 if shared else count,
         rule=SUM,
-        reals=weights,
+        reals=reals,
         unit=table.layout.unit_start[block] if imprecise else -1,
         end=end,
     )
