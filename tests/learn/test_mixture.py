@@ -6,7 +6,7 @@ from scipy.stats import multivariate_normal
 
 import credalpc as cp
 from credalpc.data.variables import Variable
-from credalpc.learn.mixture import _complete
+from credalpc.model.leaves.gaps import fill_gaps
 from credalpc.train.data import TrainingSet
 
 COVARIANCE = np.array([[1.0, 0.9, 0.2], [0.9, 1.0, 0.0], [0.2, 0.0, 2.0]])
@@ -31,7 +31,7 @@ def clusters(rows, missing=0.0, seed=0):
 def test_completion_matches_the_conditional_gaussian():
     gaps = np.array([[np.nan, 0.5, np.nan], [1.0, 2.0, 3.0], [np.nan] * 3])
     sizes, scatter = np.full(3, np.linalg.slogdet(COVARIANCE)[1]), np.zeros((3, 3))
-    _complete(gaps, np.linalg.inv(COVARIANCE), np.array([2.0, 5.0, 1.0]), sizes, scatter)
+    fill_gaps(gaps, np.linalg.inv(COVARIANCE), np.array([2.0, 5.0, 1.0]), sizes, scatter)
     np.testing.assert_allclose(gaps, [[0.45, 0.5, 0], [1, 2, 3], [0, 0, 0]], atol=1e-12)
     np.testing.assert_allclose(sizes, [0, np.linalg.slogdet(COVARIANCE)[1], 0], atol=1e-12)
     given_b = COVARIANCE - np.outer(COVARIANCE[1], COVARIANCE[1])

@@ -7,9 +7,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from credalpc.arrays import Floats, Ints
-from credalpc.engine.jit import jit
 from credalpc.learn.base import Structure
 from credalpc.model.leaves.categorical import Categorical, Indicator
+from credalpc.model.leaves.gaps import fill_gaps
 from credalpc.model.leaves.multivariate import MultivariateGaussian
 from credalpc.model.nodes import Node, Sum
 from credalpc.recipes import check_range, check_whole
@@ -218,7 +218,7 @@ class _Group:
         for k, weights in enumerate(memberships):
             if fit is not None and not self.complete:
                 cells = self.numbers - fit.mean[k]
-                _complete(cells, np.linalg.inv(fit.covariance[k]), weights, np.zeros(len(cells)), scatter[k])
+                fill_gaps(cells, np.linalg.inv(fit.covariance[k]), weights, np.zeros(len(cells)), scatter[k])
                 cells += fit.mean[k]
             mean[k] = weights @ cells / max(rows[k], 1e-300)
             gaps = (cells - mean[k]) * np.sqrt(weights)[:, np.newaxis]
@@ -236,7 +236,7 @@ class _Group:
         for k, precision in enumerate(precisions):
             gaps, sizes = self.numbers - fit.mean[k], np.full(len(self.numbers), log_sizes[k])
             if not self.complete:
-                _complete(gaps, precision, np.zeros(len(gaps)), sizes, np.zeros(precision.shape))
+                fill_gaps(gaps, precision, np.zeros(len(gaps)), sizes, np.zeros(precision.shape))
             logs[k] = math.log(fit.weights[k]) - (np.einsum("nd,nd->n", gaps @ precision, gaps) + sizes) / 2
             logs[k] += np.append(np.log(fit.shares[k]), 0.0)[self.slots].sum(axis=1)
         top = logs.max(axis=0)
@@ -294,42 +294,3 @@ class MixtureTable:
     @property
     def spread(self) -> Floats:
         return np.minimum(self.whole.variance[self.numeric], 1.0)
-
-
-@jit
-def _complete(gaps: Floats, precision: Floats, weights: Floats, log_sizes: Floats, scatter: Floats) -> None:
-    """Fill the missing cells of centred rows with their conditional means.
-
-    ``log_sizes`` goes from the whole covariance's log-determinant to that of the observed part, and ``scatter``
-    gains the weighted conditional covariances.
-    """
-    width = len(precision)
-    missing, pull, inverse = np.empty(width, np.int64), np.empty(width), np.empty((width, width))
-    for row in range(len(gaps)):
-        count = 0
-        for j in range(width):
-            if gaps[row, j] != gaps[row, j]:
-                missing[count], gaps[row, j] = j, 0.0
-                count += 1
-        for a in range(count):
-            total = 0.0
-            for j in range(width):
-                total -= precision[missing[a], j] * gaps[row, j]
-            pull[a] = total
-            for b in range(count):
-                inverse[a, b] = precision[missing[a], missing[b]]
-        # Gauss-Jordan in place: the conditional covariance inverts the precision's missing block.
-        for a in range(count):
-            pivot, inverse[a, a] = inverse[a, a], 1.0
-            log_sizes[row] += math.log(pivot)
-            for b in range(count):
-                inverse[a, b] /= pivot
-            for other in range(count):
-                if other != a:
-                    factor, inverse[other, a] = inverse[other, a], 0.0
-                    for b in range(count):
-                        inverse[other, b] -= factor * inverse[a, b]
-        for a in range(count):
-            for b in range(count):
-                gaps[row, missing[a]] += inverse[a, b] * pull[b]
-                scatter[missing[a], missing[b]] += weights[row] * inverse[a, b]

@@ -78,6 +78,7 @@ class Window:
         object.__setattr__(self, "width", _length(self.width, "a Window's width"))
 
     def around(self, cells: Floats) -> "Term":
+        """The term for these cells; a missing one allows every value."""
         missing = np.isnan(cells)
         half = np.maximum(self.width / 2, np.spacing(abs(cells)))
         low, high = cells - half, cells + half
@@ -94,6 +95,7 @@ class GaussianError:
         object.__setattr__(self, "std", _length(self.std, "a GaussianError's std"))
 
     def around(self, cells: Floats) -> "Term":
+        """The term for these cells; a missing one allows every value."""
         return Term(centre=cells, spread=self.std)
 
 

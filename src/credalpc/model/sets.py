@@ -171,6 +171,7 @@ class TotalVariation(LocalSet):
 
     @property
     def epsilon(self) -> float:
+        """``delta``, under the name that other sets give their size."""
         return self.delta
 
     def minimize(self, values: Floats, weights: Floats) -> Floats:

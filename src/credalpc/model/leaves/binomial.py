@@ -72,6 +72,7 @@ class Binomial(Leaf):
 
     @property
     def trials(self) -> int:
+        """The number of trials."""
         return len(self.variables[0].categories) - 1
 
     def check(self) -> None:

@@ -86,10 +86,12 @@ class Gaussian(Leaf):
 
     @property
     def mean(self) -> Floats:
+        """The mean of each unit."""
         return self.table[:, 0]
 
     @property
     def std(self) -> Floats:
+        """The standard deviation of each unit."""
         return self.table[:, 1]
 
     def check(self) -> None:

@@ -79,10 +79,12 @@ class Histogram(Leaf):
 
     @property
     def breaks(self) -> Floats:
+        """The edges of the bins, with a row per unit."""
         return self.table[:, : self.table.shape[1] // 2 + 1]
 
     @property
     def densities(self) -> Floats:
+        """The density within each bin, with a row per unit."""
         return self.table[:, self.table.shape[1] // 2 + 1 :]
 
     @property

@@ -20,7 +20,7 @@ from credalpc.engine.simd import (
     store,
     where,
 )
-from credalpc.engine.structs import Integers, Reals, Record
+from credalpc.engine.structs import Integers, Reals, Record, address_of
 from credalpc.engine.wide import exp, log, normalized
 
 # The least share of its variance that a variable keeps once the earlier ones are known.
@@ -133,6 +133,7 @@ class _Units(Record):
 
     width: int
     count: int
+    asked: int
     columns: Integers
     constants: Reals
     stride: int
@@ -141,37 +142,47 @@ class _Units(Record):
 class _Tile(Record):
     cells: Reals
     scratch: Reals
-    results: Reals  # three vectors per unit
+    results: Reals  # per unit: a log-density, then each asked variable's mean and row of covariances
 
 
 @Kernel
 def _condition(units: _Units, tile: _Tile) -> None:
-    count, z = units.count, tile.scratch
+    count, asked, z = units.count, units.asked, tile.scratch
+    read, lower = count - asked, z + 3 * count * LANES
     for k in range(units.width):
-        own, results = units.constants + k * units.stride, tile.results + 3 * k * LANES
+        own, out = units.constants + k * units.stride, tile.results + k * (1 + asked + asked * asked) * LANES
         peak = _standardise(tile.cells, units.columns, own, count, z)[0]
         square, determinant = _incomplete(z, own + 3 * count, count)
-        mean, variance = splat(0.0), splat(1.0)
-        for j in range(count - 1):
-            entry = load(z + (2 * count + j) * LANES)
-            ratio = entry * load(z + (count + j) * LANES)
-            mean, variance = fma(ratio, load(z + j * LANES), mean), fma(-ratio, entry, variance)
-        store(results, fma(-0.5, square + determinant, peak))
-        store(results + LANES, own[count - 1] + mean / own[2 * count - 1])
-        store(results + 2 * LANES, maximum(variance, LEAST_PIVOT))
+        store(out, fma(-0.5, square + determinant, peak))
+        for a in range(read, count):
+            slopes, mean, out = lower + a * (a - 1) // 2 * LANES, splat(0.0), out + LANES
+            for j in range(read):
+                mean = fma(load(slopes + j * LANES), load(z + j * LANES), mean)
+            store(out, mean)
+            for b in range(read, count):
+                i, others, out = max(a, b), lower + b * (b - 1) // 2 * LANES, out + LANES
+                left = splat(own[3 * count + i * (i + 1) // 2 + min(a, b)])
+                for j in range(read):
+                    both = load(slopes + j * LANES) * load(others + j * LANES)
+                    left -= where(both == 0, 0.0, both / load(z + (count + j) * LANES))
+                store(out, maximum(left, LEAST_PIVOT) if a == b else left)
 
 
-def condition(constants: Floats, columns: Ints, rows: Floats) -> Floats:
-    """For rows that all miss the last of the columns, as ``(3, rows, units)``: the log-density of their cells,
-    and that variable's conditional mean and the share of its variance that is left.
+def condition(constants: Floats, columns: Ints, asked: int, rows: Floats) -> tuple[Floats, Floats, Floats]:
+    """For rows that all miss the last ``asked`` of the columns, under each unit: the log-density of their cells,
+    and those variables' conditional means and covariances in standard units.
     """
-    width, count = len(constants), len(columns)
-    units = _Units(width=width, count=count, columns=columns, constants=constants, stride=constants.shape[1])
-    tile = _Tile(cells=np.zeros((count, LANES)), results=np.empty((width, 3, LANES)))
-    tile.scratch, results = np.empty((scratch_vectors(count), LANES)), np.empty((3, len(rows), width))
-    for start in range(0, len(rows), LANES):
-        part = rows[start : start + LANES]
-        tile.cells[:, : len(part)] = part.T
+    width, count, size = len(constants), len(columns), 1 + asked + asked * asked
+    units = _Units(width=width, count=count, asked=asked, columns=columns, constants=constants)
+    units.stride, tiles = constants.shape[1], -(-len(rows) // LANES)
+    cells = np.resize(rows, (tiles * LANES, count)).reshape(tiles, LANES, count).swapaxes(1, 2).copy()
+    tile, results = (
+        _Tile(scratch=np.empty((scratch_vectors(count), LANES))),
+        np.empty((tiles, width, size, LANES)),
+    )
+    for own, out in zip(cells, results, strict=True):
+        tile.point(cells=address_of(own), results=address_of(out))
         _condition.call(units.address, tile.address)
-        results[:, start : start + LANES] = tile.results[:, :, : len(part)].transpose(1, 2, 0)
-    return results
+    found = results.transpose(0, 3, 1, 2).reshape(-1, width, size)[: len(rows)]
+    moments = found[..., 1:].reshape(len(rows), width, asked, 1 + asked)
+    return found[..., 0], moments[..., 0], moments[..., 1:]

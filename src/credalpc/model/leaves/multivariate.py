@@ -20,8 +20,9 @@ from credalpc.model.leaves import mahalanobis
 from credalpc.model.leaves.base import Leaf, LeafBounds, Site, Terms
 from credalpc.model.leaves.conditioning import LOG_TAU, Reading, is_power, product_expectation, times
 from credalpc.model.leaves.fitting import RESOLUTION, Scales
+from credalpc.model.leaves.gaps import fill_gaps, filled
 from credalpc.model.leaves.mahalanobis import FARTHEST, LEAST_PIVOT
-from credalpc.model.leaves.normal import normal_expectation, normal_sample
+from credalpc.model.leaves.normal import normal_sample
 from credalpc.model.leaves.rectangles import log_rectangle
 from credalpc.model.nodes import numbers
 
@@ -50,10 +51,15 @@ class _Given(NamedTuple):
         if not self.terms:
             return np.ones(log_density.shape), log_density
         mean = self.mean + self.std * (shift + reading.mean(values))
-        if sum(not is_power(term) for term in self.terms.values()) == 2:
-            return np.ones(log_density.shape), log_rectangle(mean, self.covariance, self.terms) + log_density
-        value, log_scale = product_expectation(mean, self.covariance, self.terms)
+        value, log_scale = _integral(mean, self.covariance, self.terms)
         return value, log_scale + log_density
+
+
+def _integral(mean: Floats, covariance: Floats, terms: dict[int, Term]) -> tuple[Floats, Floats]:
+    """The expectation of terms under normal distributions, as a value and a log-scale."""
+    if sum(not is_power(term) for term in terms.values()) == 2:
+        return np.ones(mean.shape[:-1]), log_rectangle(mean, covariance, terms)
+    return product_expectation(mean, covariance, terms)
 
 
 def _readings(rows: Floats, terms: Terms) -> tuple[Floats, Floats]:
@@ -123,6 +129,10 @@ class MultivariateGaussian(Leaf):
         correlation = self.covariance / std[:, :, np.newaxis] / std[:, np.newaxis, :]
         return std, correlation, np.linalg.cholesky(correlation)
 
+    @cached_property
+    def _whitening(self) -> Floats:
+        return np.asarray(np.linalg.inv(self._standard[2]))
+
     def check(self) -> None:
         size = len(self.variables)
         self._require(not any(v.categories for v in self.variables), "variables that are numbers")
@@ -143,7 +153,7 @@ class MultivariateGaussian(Leaf):
         below = np.tril_indices(len(self.variables))
         determinant = 2 * np.log(np.einsum("kii->ki", factor)).sum(axis=1, keepdims=True)
         parts = [1 / std, -np.log(std) - LOG_TAU / 2, determinant]
-        parts += [matrices[:, below[0], below[1]] for matrices in (np.linalg.inv(factor), correlation)]
+        parts += [matrices[:, below[0], below[1]] for matrices in (self._whitening, correlation)]
         return np.hstack([self.mean, np.repeat(np.hstack(parts), self.width // len(std), axis=0)])
 
     def _in_units(self, scales: Scales) -> tuple[Floats, Floats]:
@@ -161,17 +171,15 @@ class MultivariateGaussian(Leaf):
     def statistics(self, rows: Floats, flows: Floats, scales: Scales) -> Floats:
         """Sums of 1, z and its outer square, each missing cell entering by its distribution given the others."""
         (mean, covariance), cells = self._in_units(scales), (rows - scales.centre) / scales.scale
-        filled, squares = np.repeat(cells[np.newaxis], self.width, axis=0), np.zeros(covariance.shape)
-        missing = np.isnan(cells)
-        for gap in np.unique(missing[missing.any(axis=1)], axis=0):
-            own, across = (missing == gap).all(axis=1), covariance[:, ~gap]
-            slopes = np.linalg.solve(across[:, :, ~gap], across)
-            filled[:, own] = mean[:, np.newaxis] + (cells[own][:, ~gap] - mean[:, np.newaxis, ~gap]) @ slopes
-            left = (covariance - across.transpose(0, 2, 1) @ slopes) * np.outer(gap, gap)
-            squares += flows[own].sum(axis=0)[:, np.newaxis, np.newaxis] * left
-        weighted = filled * flows.T[:, :, np.newaxis]
-        squares += weighted.transpose(0, 2, 1) @ filled
-        return np.column_stack([flows.sum(axis=0), weighted.sum(axis=1), squares.reshape(self.width, -1)])
+        sums, squares = np.empty(mean.shape), np.zeros(covariance.shape)
+        for k, weights in enumerate(np.ascontiguousarray(flows.T, dtype=np.float64)):
+            own = np.ascontiguousarray(cells - mean[k])
+            if np.isnan(own).any():
+                fill_gaps(own, np.linalg.inv(covariance[k]), weights, np.zeros(len(own)), squares[k])
+            own += mean[k]
+            sums[k] = weights @ own
+            squares[k] += (own.T * weights) @ own
+        return np.column_stack([flows.sum(axis=0), sums, squares.reshape(self.width, -1)])
 
     def refitted(
         self, moments: Floats, counts: Floats, share: Floats, scales: Scales
@@ -232,8 +240,8 @@ class MultivariateGaussian(Leaf):
     def _names(self, terms: Terms) -> str:
         return ", ".join(repr(self.variables[column].name) for column in terms)
 
-    def _given(self, units: Ints, rows: Floats, terms: Terms, sampling: bool = False) -> Iterator[_Given]:
-        """The rows in pieces of bounded size. ``units`` is ``(rows, 1)``, or ``(1, width)`` for all."""
+    def _asked(self, terms: Terms, sampling: bool = False) -> dict[int, Term]:
+        """The terms that are more than noisy readings, if they can be integrated together."""
         limited = {column: term for column, term in terms.items() if not is_power(term)}
         rectangle = len(limited) == 2 and all(term.is_event for term in terms.values()) and not sampling
         if len(limited) > 1 and not rectangle:
@@ -243,8 +251,11 @@ class MultivariateGaussian(Leaf):
             )
         if math.prod(term.power + 1 for term in terms.values()) > _MOST_MOMENTS:
             raise IntractableError(f"{self!r} cannot take so many powers at once: {self._names(terms)}")
-        cells, noise = _readings(rows, terms)
-        terms = {column: term for column, term in terms.items() if term.power or column in limited}
+        return {column: term for column, term in terms.items() if term.power or column in limited}
+
+    def _given(self, units: Ints, rows: Floats, terms: Terms, sampling: bool = False) -> Iterator[_Given]:
+        """The rows in pieces of bounded size. ``units`` is ``(rows, 1)``, or ``(1, width)`` for all."""
+        (cells, noise), terms = _readings(rows, terms), self._asked(terms, sampling)
         step = max(1, _ENTRIES // (units.shape[1] * rows.shape[1] ** 2))
         for part in (slice(start, start + step) for start in range(0, len(rows), step)):
             own, seen = units[part] if len(units) > 1 else units, ~np.isnan(cells[part, np.newaxis])
@@ -273,23 +284,31 @@ class MultivariateGaussian(Leaf):
         origin, unit = given.mean[..., column], given.std[..., column]
         return given.reading.worst_shift_for(given.values, radius, end, column, term, origin, unit)
 
-    def _expectation_of(self, column: int, rows: Floats, terms: Terms) -> LeafBounds:
-        """The precise case in which the terms on all other columns are only noisy readings, compiled."""
-        cells, noise = _readings(rows, {other: term for other, term in terms.items() if other != column})
-        order, (std, correlation, _) = np.roll(np.arange(len(noise)), -column - 1), self._standard
+    def _precise(self, asked: dict[int, Term], rows: Floats, terms: Terms) -> LeafBounds:
+        """`expectation` without imprecision, compiled. The terms that are not asked are noisy readings."""
+        cells, noise = _readings(
+            rows, {column: term for column, term in terms.items() if column not in asked}
+        )
+        columns, (std, correlation, _) = np.array(list(asked), dtype=np.int64), self._standard
+        order = np.append(np.delete(np.arange(len(noise)), columns), columns)
         i, j = (order[places] for places in np.tril_indices(len(order)))
         triangle = correlation[:, i, j]
         triangle[:, i == j] = 1 + (noise / std**2)[:, order]
         shared = np.hstack([1 / std[:, order], -np.log(std[:, order]) - LOG_TAU / 2, triangle])
         constants = np.hstack([self.mean[:, order], np.repeat(shared, self.width // len(std), axis=0)])
-        logs, mean, share = mahalanobis.condition(constants, order, cells)
-        value, log_scale = normal_expectation(mean, std[:, column] * np.sqrt(share), terms[column])
+        logs, mean, covariance = mahalanobis.condition(constants, order, len(asked), cells)
+        if not asked:
+            return LeafBounds(1.0, 1.0, logs)
+        unit = std[:, columns]
+        mean, covariance = self.mean[:, columns] + unit * mean, covariance * unit[:, None] * unit[:, :, None]
+        value, log_scale = _integral(mean, covariance, dict(enumerate(asked.values())))
         return LeafBounds(value, value, logs + log_scale)
 
     def expectation(self, rows: Floats, terms: Terms, epsilon: Floats) -> LeafBounds:
-        asked = [column for column, term in terms.items() if term.power or not is_power(term)]
-        if terms and len(asked) <= 1 and not epsilon.any():
-            return self._expectation_of(next(iter(asked or terms)), rows, terms)
+        asked = self._asked(terms)
+        # One term can take its own noisy reading into account, but several cannot.
+        if not epsilon.any() and (len(asked) == 1 or all(term.centre is None for term in asked.values())):
+            return self._precise(asked, rows, terms)
         ends = np.empty((2, 2, len(rows), self.width))
         for given in self._given(np.arange(self.width)[np.newaxis], rows, terms):
             radius = epsilon[given.part]
@@ -305,10 +324,28 @@ class MultivariateGaussian(Leaf):
             self.variables, (given.mean + given.std * shift)[0], self.covariance, name=self.name
         )
 
+    def _completed(self, units: Ints, rows: Floats, rng: np.random.Generator | None) -> tuple[Floats, Floats]:
+        """Each row with its missing cells drawn, or else at their means, and the log-density of the result."""
+        result, logs, (std, _, factors) = np.empty(rows.shape), np.empty(len(rows)), self._standard
+        for unit in np.unique(units).tolist():
+            own, k = np.flatnonzero(units == unit), unit % len(std)
+            z, whitening = (
+                ((rows[own] - self.mean[unit]) / std[k]).clip(-FARTHEST, FARTHEST),
+                self._whitening[k],
+            )
+            # A draw from the prior, corrected by how far its own cells fall from the observed ones.
+            drawn = np.zeros(z.shape) if rng is None else rng.standard_normal(z.shape) @ factors[k].T
+            z = drawn if np.isnan(z).all() else drawn + filled(z - drawn, whitening.T @ whitening)
+            peak = -(np.log(std[k] * factors[k].diagonal()) + LOG_TAU / 2).sum()
+            result[own], white = self.mean[unit] + std[k] * z, z @ whitening.T
+            logs[own] = peak - np.einsum("nd,nd->n", white, white) / 2
+        return np.where(np.isnan(rows), result, rows), logs
+
     def sample(self, units: Ints, rows: Floats, terms: Terms, rng: np.random.Generator) -> Floats:
+        if not terms:
+            return self._completed(units, rows, rng)[0]
         result, factors = np.empty(rows.shape), self._standard[2]
         for given in self._given(units[:, np.newaxis], rows, terms, sampling=True):
-            # A draw from the prior, corrected by how far its own readings fall from the real ones.
             reading, (first, second) = given.reading, rng.standard_normal((2, *given.values.shape))
             drawn = times(factors[units[given.part, np.newaxis] % len(factors)], first)
             drawn += reading.mean(given.values - drawn - np.sqrt(reading.noise) * second)
@@ -325,10 +362,4 @@ class MultivariateGaussian(Leaf):
         return np.where(np.isnan(rows), result, rows)
 
     def mode(self, units: Ints, rows: Floats) -> tuple[Floats, Floats]:
-        result, logs = np.empty(rows.shape), np.empty(len(rows))
-        std, _, factors = self._standard
-        peaks = -(np.log(std * np.einsum("kii->ki", factors)) + LOG_TAU / 2).sum(axis=1)
-        for given in self._given(units[:, np.newaxis], rows, {}):
-            result[given.part] = (given.mean + given.std * given.reading.mean(given.values))[:, 0]
-            logs[given.part] = -(times(given.reading.whitening, given.values) ** 2).sum(axis=(1, 2)) / 2
-        return np.where(np.isnan(rows), result, rows), logs + peaks[units % len(peaks)]
+        return self._completed(units, rows, None)
