@@ -69,6 +69,7 @@ class _Frozen:
 
     @classmethod
     def from_layout(cls, layout: Layout) -> Self:
+        """The circuit of a layout that is already checked."""
         circuit = cls.__new__(cls)
         circuit._adopt(layout)
         return circuit

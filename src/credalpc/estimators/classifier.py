@@ -43,8 +43,8 @@ if TYPE_CHECKING:
 
 Soft = Mapping[Any, Any] | None
 
-#: How many rows, and how many pairs of a row and a class, are searched to choose epsilon.
-_EPSILON_ROWS, _EPSILON_PAIRS = 4_000, 40_000
+#: How many rows and pairs of a row and a class are searched to choose epsilon, and how much work that may be.
+_EPSILON_ROWS, _EPSILON_PAIRS, _EPSILON_WORK = 4_000, 40_000, 10_000_000_000
 
 
 class CredalClassifier(ClassifierMixin, CircuitEstimator):
@@ -211,6 +211,7 @@ class CredalClassifier(ClassifierMixin, CircuitEstimator):
         learned = learn_classifier(structure, data, rng, costs=self._costs, held_out=is_auto(self.epsilon))
         self.structure_, self.description_ = learned.structure, learned.description
         self.circuit_ = self._train(learned.circuit, data, rng)
+        self.circuit_.n_jobs = self.n_jobs
         folds = list(learned.folds or ())
         if self.circuit_ is learned.circuit:
             return folds
@@ -229,7 +230,9 @@ class CredalClassifier(ClassifierMixin, CircuitEstimator):
         total = sum(len(rows) for _, rows in folds)
         if not total:
             return 0.0
-        share = min(1.0, min(_EPSILON_ROWS, max(300, _EPSILON_PAIRS // len(self.classes_))) / total)
+        classes, cost = len(self.classes_), self._queries(folds[0][0]).comparison_cost()
+        affordable = max(100, _EPSILON_WORK // (classes**2 * max(cost, 1)))
+        share = min(1.0, min(_EPSILON_ROWS, max(300, _EPSILON_PAIRS // classes), affordable) / total)
         entry, used = [], []
         for done, (circuit, rows) in enumerate(folds):
             data.progress("Choosing epsilon", done, len(folds))

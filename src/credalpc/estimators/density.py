@@ -84,6 +84,7 @@ class CircuitDensity(DensityMixin, CircuitEstimator):
         learned = learn_density(clone(self.structure, safe=False), data, rng)
         self.structure_, self.description_ = learned.structure, learned.description
         self.circuit_ = self._train(learned.circuit, data, rng)
+        self.circuit_.n_jobs = self.n_jobs
         self._grids, self._schema = Grids.of(values, schema.variables), schema
         return self
 

@@ -13,7 +13,7 @@ from credalpc.queries.query import Query
 from credalpc.queries.sampling import sample
 from credalpc.wrappers import unwrap
 
-_DRAWS = 200
+_DRAWS, _STRIDE = 224, 7
 _ROWS_AT_ONCE = 512
 #: Stands for infinite log odds, where a class has probability 0.
 _CERTAIN = float(np.log(1e4))
@@ -33,6 +33,11 @@ class Cell:
 def cell_text(value: Any) -> str:
     """A cell's value as a person would write it."""
     return f"{value:.6g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")
+
+
+def _named(label: Any) -> str:
+    """A bare number would read as a quantity."""
+    return label if isinstance(label, str) else f"class {label}"
 
 
 def _percent(share: float) -> str:
@@ -81,8 +86,12 @@ class Explanation:
         return " ".join(filter(None, [self._verdict(), self._balance(), self._advice()]))
 
     def _verdict(self) -> str:
-        best = f"{self.prediction} ({_percent(self.probability)})"
-        rival = "" if self.rival_probability is None else f"{self.rival} ({_percent(self.rival_probability)})"
+        best = f"{_named(self.prediction)} ({_percent(self.probability)})"
+        rival = (
+            ""
+            if self.rival_probability is None
+            else f"{_named(self.rival)} ({_percent(self.rival_probability)})"
+        )
         costs = ", given what each error costs" * self.costed
         if self.reason == "novel":
             where = f", above all in {_cells_text(list(self.unusual))}" if self.unusual else ""
@@ -98,7 +107,9 @@ class Explanation:
             (self.prediction, [cell for cell in self.evidence if cell.weight > 0]),
             (self.rival, [cell for cell in self.evidence if cell.weight < 0]),
         )
-        return " ".join(f"In favour of {label}: {_cells_text(cells)}." for label, cells in sides if cells)
+        return " ".join(
+            f"In favour of {_named(label)}: {_cells_text(cells)}." for label, cells in sides if cells
+        )
 
     def _advice(self) -> str:
         for column, chance in self.settling.items():
@@ -160,9 +171,14 @@ class _Explainer:
         draws = sample(self._layout, Rows.of(np.tile(row, (_DRAWS, 1))), Query(), np.random.default_rng(0))
         chances = {}
         for column in missing:
-            filled = _replaced(row, np.full(_DRAWS, column), draws[:, column])
+            own, variable = np.sort(draws[:, column]), self._features[column]
+            # Evenly spread quantiles stand for a number's draws.
+            values, counts = np.unique(
+                own if variable.categories else own[_STRIDE // 2 :: _STRIDE], return_counts=True
+            )
+            filled = _replaced(row, np.full(len(values), column), values)
             sizes = self._classifier.predict_set(self._table(filled)).sum(axis=1)
-            chances[self._features[column].name] = float(np.mean(sizes == 1))
+            chances[variable.name] = float(np.average(sizes == 1, weights=counts))
         return dict(sorted(chances.items(), key=lambda item: -item[1]))
 
     def explain(self, row: Floats, verdict: Any) -> Explanation:
@@ -196,7 +212,7 @@ def _replaced(row: Floats, columns: Ints, values: Any) -> Floats:
 def explain(model: Any, X: Any, top: int = 5) -> list[Explanation]:
     """Explain each row's decision: the rival class, the cells that weigh most, and which cell to fill in.
 
-    A row costs about as much as one prediction for each observed cell and 200 for each missing one, so
+    A row costs about as much as one prediction for each observed cell and 32 for each missing one, so
     pass the rows of interest, such as the deferred ones.
 
     Parameters
