@@ -6,6 +6,8 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 from credalpc.data.variables import Variable
@@ -161,6 +163,23 @@ def test_parquet_and_workbooks(tmp_path, read):
     assert read(tmp_path / "t.xlsx", {"sheet": "few"})["age"] == [34, 51]
     with pytest.raises(DataError, match=r"sheet 'data'; --sheet picks another\) has no column 'risk'"):
         for_fit(tmp_path / "t.xlsx", target="risk")
+
+
+def test_typed_columns_are_read_as_a_frame_holds_them(tmp_path):
+    path, months = tmp_path / "t.parquet", pd.PeriodIndex(["2024-01", None, "2024-03"], freq="M")
+    frame = pd.DataFrame(
+        {"month": months, "wait": pd.to_timedelta(["1h", "90s", None]), "class": list("aba")}
+    )
+    table = pa.table(frame).append_column("size", pa.array(["1.5", "2", "?"], pa.string_view()))
+    pyarrow.parquet.write_table(table.append_column("tags", pa.array([[1], [], [2]])), path)
+    assert for_fit(path, drop=["tags"]) == {
+        "month": [pd.Timestamp("2024-01-01"), None, pd.Timestamp("2024-03-01")],
+        "wait": [3600, 90, None],
+        "size": [1.5, 2, None],
+        "class": ["a", "b", "a"],
+    }
+    with pytest.raises(DataError, match=r"'tags' holds list.*not plain values"):
+        for_model(path, variables=[Variable("wait")], carry=["tags"])
 
 
 @both_readers

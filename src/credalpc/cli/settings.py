@@ -3,7 +3,7 @@
 import ast
 import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import credalpc
@@ -31,27 +31,33 @@ def parse_structure(text: str) -> Any:
     if _key(text) == "auto":
         return "auto"
     source = _THESIS_NAMES.get(_key(text), re.sub(r"(?<=[A-Za-z])-(?=[A-Za-z])", "", text.strip()))
-    try:
-        return _structure(ast.parse(source, mode="eval").body)
-    except (SyntaxError, TypeError, RecursionError) as error:
-        reason = error.msg if isinstance(error, SyntaxError) else error
-        raise ValueError(f"cannot read the structure {text!r}: {reason}") from None
+    return _parsed(_structure, source, f"the structure {text!r}")
 
 
 def parse_training(text: str) -> Any:
     """Read ``auto``, ``none``, or a trainer such as ``em`` or ``Adam(epochs=10)``, with literal values."""
     if _key(text) in ("auto", "none"):
         return "auto" if _key(text) == "auto" else None
+    return _parsed(_trainer, text.strip(), f"the training {text!r}")
+
+
+def _parsed(build: Callable[[ast.Call], Any], source: str, what: str) -> Any:
     try:
-        node = ast.parse(text.strip(), mode="eval").body
-        call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
-        name = {"em": "EM", "adam": "Adam"}.get(_key(ast.unparse(call.func)))
-        if name is None:
-            raise TypeError("choose from auto, none, EM and Adam")
-        return _called(name, call)
+        return build(_as_call(ast.parse(source, mode="eval").body))
     except (SyntaxError, TypeError, RecursionError) as error:
         reason = error.msg if isinstance(error, SyntaxError) else error
-        raise ValueError(f"cannot read the training {text!r}: {reason}") from None
+        raise ValueError(f"cannot read {what}: {reason}") from None
+
+
+def _as_call(node: ast.expr) -> ast.Call:
+    return node if isinstance(node, ast.Call) else ast.Call(node, [], [])
+
+
+def _trainer(call: ast.Call) -> Any:
+    name = {"em": "EM", "adam": "Adam"}.get(_key(ast.unparse(call.func)))
+    if name is None:
+        raise TypeError("choose from auto, none, EM and Adam")
+    return _called(name, call)
 
 
 def _called(name: str, call: ast.Call) -> Any:
@@ -59,8 +65,7 @@ def _called(name: str, call: ast.Call) -> Any:
     return getattr(credalpc, name)(*map(_argument, call.args), **keywords)
 
 
-def _structure(node: ast.expr) -> Any:
-    call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
+def _structure(call: ast.Call) -> Any:
     wanted = ast.unparse(call.func)
     for name in dir(credalpc):
         if _key(name) == _key(wanted) and _is_structure(name):
@@ -71,7 +76,7 @@ def _structure(node: ast.expr) -> Any:
 
 def _argument(node: ast.expr) -> Any:
     if isinstance(node, ast.Call | ast.Name):
-        return _structure(node)
+        return _structure(_as_call(node))
     try:
         return ast.literal_eval(node)
     except ValueError:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from credalpc.arrays import Ints
@@ -16,7 +17,7 @@ from credalpc.tables.cells import CellReader, Column
 from credalpc.tables.columns import column_names, find_column, match_columns
 from credalpc.tables.options import AUTOMATIC, ReadOptions
 from credalpc.tables.overlap import produced_ahead
-from credalpc.tables.sources import Batch, Source, is_text, open_source
+from credalpc.tables.sources import Batch, Source, open_source
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,10 @@ class ScoringTable:
         self._reader.learn_decimal(column for variable, column in columns if variable.kind == "number")
         cells = {variable.name: self._read(variable, column) for variable, column in columns}
         frame = pd.DataFrame(cells, index=pd.RangeIndex(len(batch.numbers)), copy=False)
-        carried = {name: _as_written(batch.columns[index]) for name, index in self._carried.items()}
+        carried = {
+            name: _as_written(Column(name, batch.columns[index], batch.numbers))
+            for name, index in self._carried.items()
+        }
         return Piece(frame, carried, batch.numbers)
 
     def _read(self, variable: Variable, column: Column) -> Any:
@@ -75,12 +79,12 @@ class ScoringTable:
         return self._reader.dates(column) if variable.kind == "date" else self._reader.numbers(column)
 
 
-def _as_written(cells: Any) -> Any:
-    if is_text(cells):
-        cells = pc.utf8_trim_whitespace(cells)
-        if pc.any(pc.starts_with(cells, "'")).as_py():
-            cells = pc.replace_substring_regex(cells, "^'(.*)'$", r"\1")
-    return cells
+def _as_written(column: Column) -> Any:
+    if pa.types.is_primitive(column.cells.type) or pa.types.is_decimal(column.cells.type):
+        return column.cells
+    cells = pc.utf8_trim_whitespace(column.text)
+    quoted = pc.any(pc.starts_with(cells, "'")).as_py()
+    return pc.replace_substring_regex(cells, "^'(.*)'$", r"\1") if quoted else cells
 
 
 @contextmanager

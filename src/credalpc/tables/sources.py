@@ -20,6 +20,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from credalpc.arrays import Ints
+from credalpc.data.cells import array_seconds
 from credalpc.data.rows import listed
 from credalpc.errors import DataError
 from credalpc.tables.dialect import Dialect, find_dialect
@@ -123,16 +124,33 @@ def _open_parquet(label: str, path: Path) -> Source:
     import pyarrow.parquet
 
     file = pyarrow.parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 16)
+    described = (file.schema_arrow.pandas_metadata or {}).get("columns", [])
+    dtypes = {column["field_name"]: column["numpy_type"] for column in described}
 
     def batches() -> Iterator[Batch]:
         first = 1
         for batch in file.iter_batches(BATCH_ROWS):
-            yield Batch(batch.columns, np.arange(first, first + len(batch)))
+            columns = [_usual(batch[at], dtypes.get(name, "")) for at, name in enumerate(batch.schema.names)]
+            yield Batch(columns, np.arange(first, first + len(batch)))
             first += len(batch)
 
     # pandas stores a frame's unnamed index under this name.
     names = ["" if name.startswith("__index_level_") else tidy(name) for name in file.schema_arrow.names]
     return Source(label, names, batches(), estimated_rows=file.metadata.num_rows)
+
+
+def _usual(column: Any, pandas_dtype: str) -> Any:
+    """A typed column as a data frame's would be read: a duration in seconds, and a period by its start."""
+    if pa.types.is_duration(column.type):
+        return pa.array(array_seconds(column.to_numpy(zero_copy_only=False)), from_pandas=True)
+    if pandas_dtype.startswith("period["):
+        import pandas as pd
+
+        ordinals = column.cast(pa.int64()).fill_null(pd.NaT.value).to_numpy()
+        return pa.array(
+            pd.PeriodIndex.from_ordinals(ordinals, freq=pd.PeriodDtype(pandas_dtype).freq).start_time
+        )
+    return column.cast(pa.string()) if pa.types.is_string_view(column.type) else column
 
 
 def _sheet_rows(path: Path, name: str | None) -> tuple[Iterable[list[Any]], str | None]:
