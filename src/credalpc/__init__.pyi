@@ -21,7 +21,6 @@ from .estimators.guarantees import MaxError as MaxError
 from .evaluation import Evaluation as Evaluation
 from .evaluation import cross_evaluate as cross_evaluate
 from .evaluation import evaluate as evaluate
-from .formats.spflow import read_spflow as read_spflow
 from .integral import Integral as Integral
 from .integral import IntegralCircuit as IntegralCircuit
 from .learn.blend import Blend as Blend
@@ -67,5 +66,6 @@ from .model.sets import LocalSet as LocalSet
 from .model.sets import TotalVariation as TotalVariation
 from .model.sets import Vertices as Vertices
 from .queries.bounds import Bounds as Bounds
+from .spflow.reading import read_spflow as read_spflow
 from .train.adam import Adam as Adam
 from .train.em import EM as EM

@@ -18,17 +18,18 @@ from credalpc.model.freeze import freeze
 from credalpc.model.layout import MIX, SUM, Layout
 from credalpc.model.nodes import Node
 from credalpc.model.sets import Contamination, LocalSet
+from credalpc.model.sizes import plain_sizes
 from credalpc.partitions import partitionwise
 from credalpc.queries import sampling
 from credalpc.queries.asking import event_of, evidence_of, factors_of, rows_of
 from credalpc.queries.bounds import Bounds
 from credalpc.queries.branching import check_budget
 from credalpc.queries.classes import ClassQueries
+from credalpc.queries.exactness import is_exact_for
 from credalpc.queries.expectation import expectation, expectation_bounds, expectation_witness
 from credalpc.queries.likelihood import log_likelihood, log_likelihood_bounds
 from credalpc.queries.query import position, soft_query
 from credalpc.queries.settable import Imprecision, SetTable, dial_table, stated_table
-from credalpc.queries.structure import is_exact_for, statistics
 
 if TYPE_CHECKING:
     from credalpc.deep.module import CircuitModule, Differentiable
@@ -108,7 +109,7 @@ class _Frozen:
 
     def stats(self) -> dict[str, int]:
         """Counts of variables, nodes, sums, products, leaves, edges and parameters, as if in plain nodes."""
-        return statistics(self.layout)
+        return plain_sizes(self.layout)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file, which `credalpc.load` reads."""

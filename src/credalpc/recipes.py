@@ -42,6 +42,11 @@ class Recipe:
         return f"{type(self).__name__}({', '.join(f'{name}={own}' for name, own, usual in shown if own != usual)})"
 
 
+def is_auto(parameter: Any) -> bool:
+    """Whether a parameter of any type is ``"auto"``."""
+    return isinstance(parameter, str) and parameter == "auto"
+
+
 def check_whole(name: str, value: object, least: int = 1, most: float = math.inf) -> int:
     """Return a setting, or refuse it unless it is a whole number in a range."""
     if not isinstance(value, Integral) or int(value) < least:

@@ -148,4 +148,4 @@ def test_tiny_and_absent_classes(labels):
 
 def test_other_values_of_structure_are_refused():
     with pytest.raises(ValueError, match="structure must be"):
-        learn(table(*boxes(np.random.default_rng(0))), "forest")
+        cp.CircuitDensity("forest").fit(np.eye(3))

@@ -1,6 +1,5 @@
 """What the classifier and the density share: reading tables, seeding, and further training."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,10 @@ from credalpc.data.pixels import pixel_schema
 from credalpc.data.schema import ColumnInfo, Schema, infer_schema
 from credalpc.data.tables import Table
 from credalpc.integral import IntegralCircuit, Quadrature
+from credalpc.learn.auto import Learned
 from credalpc.learn.base import Structure
-from credalpc.learn.pic import as_pic
+from credalpc.recipes import is_auto
 from credalpc.train.adam import Adam
-from credalpc.train.data import TrainingSet
-
-Progress = Callable[[str, int, int], None]
 
 
 def generator(random_state: Any) -> np.random.Generator:
@@ -26,11 +23,6 @@ def generator(random_state: Any) -> np.random.Generator:
     if isinstance(random_state, np.random.Generator):
         return random_state
     return np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
-
-
-def is_auto(parameter: Any) -> bool:
-    """Whether a parameter of any type is ``"auto"``."""
-    return isinstance(parameter, str) and parameter == "auto"
 
 
 class CircuitEstimator(BaseEstimator):
@@ -99,12 +91,10 @@ class CircuitEstimator(BaseEstimator):
             return pixel_schema(table, pixels)
         return infer_schema(table, self.categorical_features, for_classes=for_classes)
 
-    def _train(self, circuit: Circuit, data: TrainingSet, rng: np.random.Generator) -> Circuit:
-        structure = self.structure_
-        trainer = structure.default_training() if is_auto(self.training) else self.training
-        if pic := as_pic(structure):
-            return pic.learn(data, rng, trainer)
-        if trainer is None:
-            return circuit
-        trained: Circuit = trainer.train(circuit, structure.prepare(data), rng)
-        return trained
+    def _adopt(self, learned: Learned) -> None:
+        self.circuit_, self.structure_, self.description_ = (
+            learned.circuit,
+            learned.structure,
+            learned.description,
+        )
+        self.circuit_.n_jobs = self.n_jobs

@@ -24,8 +24,8 @@ from credalpc.data.variables import Variable
 from credalpc.engine.threads import thread_count
 from credalpc.errors import DataError, ModelFileError
 from credalpc.estimators import decisions, files
-from credalpc.estimators.base import CircuitEstimator, Progress, generator, is_auto
-from credalpc.estimators.epsilon import best_epsilon
+from credalpc.estimators.base import CircuitEstimator, generator
+from credalpc.estimators.epsilon import choose_epsilon
 from credalpc.estimators.guarantees import Guarantee
 from credalpc.estimators.novelty import NoveltyModel
 from credalpc.formats.modelfile import ModelFile
@@ -35,16 +35,14 @@ from credalpc.model.sets import LocalSet, check_level, is_built_in
 from credalpc.partitions import partitionwise
 from credalpc.queries.bounds import Bounds
 from credalpc.queries.classes import ClassQueries
+from credalpc.recipes import is_auto
 from credalpc.train.copies import distinct, originals
-from credalpc.train.data import TrainingSet
+from credalpc.train.data import Progress, TrainingSet
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Soft = Mapping[Any, Any] | None
-
-#: How many rows and pairs of a row and a class are searched to choose epsilon, and how much work that may be.
-_EPSILON_ROWS, _EPSILON_PAIRS, _EPSILON_WORK = 4_000, 40_000, 10_000_000_000
 
 
 class CredalClassifier(ClassifierMixin, CircuitEstimator):
@@ -147,7 +145,7 @@ class CredalClassifier(ClassifierMixin, CircuitEstimator):
             folds = self._learn(data, learn_rng)
             automatic = is_auto(self.epsilon)
             self.epsilon_ = (
-                self._choose_epsilon(folds, data, epsilon_rng) if automatic else float(self.epsilon)
+                choose_epsilon(folds, data, self._costs, epsilon_rng) if automatic else float(self.epsilon)
             )
         data = data if len(unique) == len(sources) else replace(data, values=data.values[unique])
         self._novelty = None if self.novelty_threshold is None else NoveltyModel.fit(data, novelty_rng)
@@ -203,44 +201,17 @@ class CredalClassifier(ClassifierMixin, CircuitEstimator):
     def _class_variable(self) -> Variable:
         return Variable(self.target_, "category", tuple(map(plain, self.classes_)))
 
-    def _learn(self, data: TrainingSet, rng: np.random.Generator) -> list[tuple[Circuit, Ints]]:
-        """Set the circuit, and return others like it, each with rows that it never saw."""
+    def _learn(self, data: TrainingSet, rng: np.random.Generator) -> list[tuple[ClassQueries, Ints]]:
+        """Set the circuit, and return queries on others like it, each with rows that it never saw."""
         # With one class, or no column in use, there is only a prior to learn.
         trivial = len(self.classes_) == 1 or len(data.variables) == 1
         structure = NaiveBayes() if trivial else clone(self.structure, safe=False)
-        learned = learn_classifier(structure, data, rng, costs=self._costs, held_out=is_auto(self.epsilon))
-        self.structure_, self.description_ = learned.structure, learned.description
-        self.circuit_ = self._train(learned.circuit, data, rng)
-        self.circuit_.n_jobs = self.n_jobs
-        folds = list(learned.folds or ())
-        if self.circuit_ is learned.circuit:
-            return folds
-        # A fold stands for the model only if it is trained too, which is worth doing just once.
-        return [
-            (
-                self._train(circuit, replace(data, values=data.values[~np.isin(originals(data), rows)]), rng),
-                rows,
-            )
-            for circuit, rows in folds[:1]
-        ]
-
-    def _choose_epsilon(
-        self, folds: list[tuple[Circuit, Ints]], data: TrainingSet, rng: np.random.Generator
-    ) -> float:
-        total = sum(len(rows) for _, rows in folds)
-        if not total:
-            return 0.0
-        classes, cost = len(self.classes_), self._queries(folds[0][0]).comparison_cost()
-        affordable = max(100, _EPSILON_WORK // (classes**2 * max(cost, 1)))
-        share = min(1.0, min(_EPSILON_ROWS, max(300, _EPSILON_PAIRS // classes), affordable) / total)
-        entry, used = [], []
-        for done, (circuit, rows) in enumerate(folds):
-            data.progress("Choosing epsilon", done, len(folds))
-            used.append(rng.choice(rows, int(np.ceil(share * len(rows))), replace=False))
-            entry.append(self._queries(circuit).entry_levels(Rows.of(data.values[used[-1]])))
-        data.progress("Choosing epsilon", len(folds), len(folds))
-        truth = data.values[np.concatenate(used), -1].astype(np.int64)
-        return best_epsilon(np.vstack(entry), truth, self._costs)
+        held_out = is_auto(self.epsilon)
+        learned = learn_classifier(
+            structure, data, rng, training=self.training, costs=self._costs, held_out=held_out
+        )
+        self._adopt(learned)
+        return [(self._queries(circuit), rows) for circuit, rows in learned.folds]
 
     def calibrated(self, X: Any, y: Any, guarantee: Guarantee) -> Self:
         """A copy with the same circuit, and ``epsilon_`` set from these rows, which `fit` must not have seen.

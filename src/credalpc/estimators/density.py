@@ -17,7 +17,7 @@ from credalpc.data.variables import Variable
 from credalpc.engine.threads import thread_count
 from credalpc.errors import DataError, ImpossibleEvidenceError
 from credalpc.estimators import files
-from credalpc.estimators.base import CircuitEstimator, Progress, generator
+from credalpc.estimators.base import CircuitEstimator, generator
 from credalpc.estimators.imputation import best_guesses
 from credalpc.formats.modelfile import ModelFile
 from credalpc.learn.auto import learn_density
@@ -25,7 +25,7 @@ from credalpc.partitions import is_dask_frame, partitionwise
 from credalpc.queries import sampling
 from credalpc.queries.likelihood import log_likelihood
 from credalpc.queries.query import NO_QUERY
-from credalpc.train.data import TrainingSet
+from credalpc.train.data import Progress, TrainingSet
 
 Method = Literal["mean", "most_probable", "sample"]
 
@@ -81,10 +81,7 @@ class CircuitDensity(DensityMixin, CircuitEstimator):
         values = schema.encode(table, type(self).__name__, "missing").matrix()
         data = TrainingSet(values, schema.variables, None, thread_count(self.n_jobs), image=schema.image)
         data = replace(data, progress=progress) if progress else data
-        learned = learn_density(clone(self.structure, safe=False), data, rng)
-        self.structure_, self.description_ = learned.structure, learned.description
-        self.circuit_ = self._train(learned.circuit, data, rng)
-        self.circuit_.n_jobs = self.n_jobs
+        self._adopt(learn_density(clone(self.structure, safe=False), data, rng, training=self.training))
         self._grids, self._schema = Grids.of(values, schema.variables), schema
         return self
 

@@ -3,10 +3,33 @@
 import numpy as np
 
 from credalpc.arrays import Floats, Ints
+from credalpc.data.rows import Rows
+from credalpc.queries.classes import ClassQueries
+from credalpc.train.data import TrainingSet
 
+#: How many rows and pairs of a row and a class are searched, and how much work that may be.
+_MOST_ROWS, _MOST_PAIRS, _MOST_WORK = 4_000, 40_000, 10_000_000_000
 _CANDIDATES = 200
 #: The width of the smoothing, as a share of the candidates.
 _SMOOTHING = 0.03
+
+
+def choose_epsilon(
+    folds: list[tuple[ClassQueries, Ints]], data: TrainingSet, costs: Floats | None, rng: np.random.Generator
+) -> float:
+    """`best_epsilon` on a sample of the rows that each fold's circuit never saw."""
+    total, classes = sum(len(rows) for _, rows in folds), len(data.variables[-1].categories)
+    if not total:
+        return 0.0
+    affordable = max(100, _MOST_WORK // (classes**2 * max(folds[0][0].comparison_cost(), 1)))
+    share = min(total, _MOST_ROWS, max(300, _MOST_PAIRS // classes), affordable) / total
+    entry, used = [], []
+    for done, (queries, rows) in enumerate(folds):
+        data.progress("Choosing epsilon", done, len(folds))
+        used.append(rng.choice(rows, int(np.ceil(share * len(rows))), replace=False))
+        entry.append(queries.entry_levels(Rows.of(data.values[used[-1]])))
+    data.progress("Choosing epsilon", len(folds), len(folds))
+    return best_epsilon(np.vstack(entry), data.values[np.concatenate(used), -1].astype(np.int64), costs)
 
 
 def set_losses(entry: Floats, truth: Ints, costs: Floats | None) -> tuple[Floats, Floats]:

@@ -7,13 +7,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator
 
 from credalpc.arrays import Bools, Floats, Ints
 from credalpc.data.cells import plain
 from credalpc.data.rows import Rows
 from credalpc.errors import GuaranteeError
 from credalpc.queries.classes import ClassQueries
+from credalpc.recipes import Recipe
 
 _LEVELS = 100
 
@@ -24,7 +24,7 @@ def _share(name: str, value: Any) -> float:
     return float(value)
 
 
-class Guarantee(BaseEstimator):
+class Guarantee(Recipe):
     """A promise about rows drawn from the same source as the held-out ones."""
 
     #: The share of its rows that ``fit`` holds out, and the number beyond which more add little.

@@ -1,17 +1,19 @@
 """From a structure, or ``"auto"``, and training rows to a circuit."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from credalpc.arrays import Floats, Ints
 from credalpc.circuit import Circuit
 from credalpc.learn.base import Structure
-from credalpc.learn.blend import choose_density
+from credalpc.learn.blend import choose_density, trained
 from credalpc.learn.forest import Forest
 from credalpc.learn.search import choose_classifier
-from credalpc.learn.validation import HeldOut, folds_of
+from credalpc.learn.validation import Fold, HeldOut, folds_of
 from credalpc.model.leaves.kernel import KernelDensity
+from credalpc.recipes import is_auto
 from credalpc.train.data import TrainingSet
 
 #: With fewer held-out rows than this, a choice among structures would be noise.
@@ -36,21 +38,32 @@ class Learned:
     folds: list[tuple[Circuit, Ints]] = field(default_factory=list)
 
 
-def _is_auto(structure: object) -> bool:
-    if not isinstance(structure, Structure) and not (isinstance(structure, str) and structure == "auto"):
-        raise ValueError(f"structure must be 'auto' or a structure such as Forest(), not {structure!r}")
-    return isinstance(structure, str)
+def _trainer(structure: Structure, training: Any) -> Any:
+    return structure.default_training() if is_auto(training) else training
 
 
-def _circuit(structure: Structure, data: TrainingSet, rng: np.random.Generator) -> Circuit:
-    return Circuit(structure.build(data, rng), data.variables)
-
-
-def _learned(structure: Structure, data: TrainingSet, rng: np.random.Generator, reason: str = "") -> Learned:
-    description = " ".join(repr(structure).split())
-    circuit = _circuit(structure, data, rng)
+def _learned(
+    structure: Structure, training: Any, data: TrainingSet, rng: np.random.Generator, reason: str = ""
+) -> Learned:
+    circuit = trained(structure, data, rng, _trainer(structure, training))
     keeps_rows = "; it keeps the training rows, in bins" * (KernelDensity in circuit.layout.families)
-    return Learned(circuit, structure, description + reason + keeps_rows)
+    return Learned(circuit, structure, f"{structure!r}{reason}{keeps_rows}")
+
+
+def _refitted(
+    structure: Structure, trainer: Any, data: TrainingSet, folds: list[Fold], rng: np.random.Generator
+) -> list[Circuit]:
+    """The structure's circuit on each fold. Training is worth doing on just one, and on all its rows."""
+    if trainer is not None:
+        parts = (replace(data, values=data.values[fold.fitted]) for fold in folds[:1])
+        return [trained(structure, part, rng, trainer) for part in parts]
+    circuits = []
+    for fold in folds:
+        circuits.append(
+            trained(structure, data.take(np.sort(rng.permutation(fold.fitted)[:_MOST_ROWS])), rng, None)
+        )
+        data.progress("Cross-validating", len(circuits), len(folds))
+    return circuits
 
 
 def learn_classifier(
@@ -58,36 +71,36 @@ def learn_classifier(
     data: TrainingSet,
     rng: np.random.Generator,
     *,
+    training: Any = "auto",
     costs: Floats | None = None,
     held_out: bool = False,
 ) -> Learned:
     """Learn a circuit over the features and the class. ``held_out`` asks for folds, and changes nothing else."""
     assert data.target is not None
-    automatic = _is_auto(structure)
+    automatic = is_auto(structure)
     final, trials = (np.random.default_rng(seed) for seed in rng.integers(2**63, size=2))
     folds = folds_of(data, trials) if automatic or held_out else []
-    rows = sum(len(fold.held) for fold in folds)
+    rows, circuits = sum(len(fold.held) for fold in folds), list[Circuit]()
     if automatic and rows >= _FEWEST_ROWS and len(data.variables) > 1:
         choice = choose_classifier(HeldOut.of(data, folds, costs, trials), trials)
-        learned = _learned(choice.structure, data, final, f", chosen on {rows:,} held-out rows")
-        circuits = choice.circuits
+        chosen, circuits, reason = choice.structure, choice.circuits, f", chosen on {rows:,} held-out rows"
     else:
-        given, circuits = structure if isinstance(structure, Structure) else Forest(), []
-        learned = _learned(given, data, final, ", as there are too few rows to choose" * automatic)
-        for fold in folds if held_out else ():
-            fitted = np.sort(trials.permutation(fold.fitted)[:_MOST_ROWS])
-            circuits.append(_circuit(given, data.take(fitted), trials))
-            data.progress("Cross-validating", len(circuits), len(folds))
+        chosen = structure if isinstance(structure, Structure) else Forest()
+        reason = ", as there are too few rows to choose" * automatic
+    learned, trainer = _learned(chosen, training, data, final, reason), _trainer(chosen, training)
     if not held_out:
         return learned
+    if trainer is not None or not circuits:
+        circuits = _refitted(chosen, trainer, data, folds, trials)
     return replace(
-        learned, folds=[(circuit, fold.held) for circuit, fold in zip(circuits, folds, strict=True)]
+        learned, folds=[(circuit, fold.held) for circuit, fold in zip(circuits, folds, strict=False)]
     )
 
 
-def learn_density(structure: Structure | str, data: TrainingSet, rng: np.random.Generator) -> Learned:
+def learn_density(
+    structure: Structure | str, data: TrainingSet, rng: np.random.Generator, *, training: Any = "auto"
+) -> Learned:
     """Learn a circuit over all columns."""
-    if _is_auto(structure):
-        return _learned(choose_density(data, rng), data, rng, ", chosen automatically")
-    assert isinstance(structure, Structure)
-    return _learned(structure, data, rng)
+    if isinstance(structure, Structure):
+        return _learned(structure, training, data, rng)
+    return _learned(choose_density(data, rng), training, data, rng, ", chosen automatically")

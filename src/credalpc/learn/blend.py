@@ -1,7 +1,7 @@
 """A weighted mixture of structures, and the search behind a density's ``structure="auto"``."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -70,19 +70,17 @@ class Blend(Structure):
         if len(weights) != len(self.structures):
             raise ValueError(f"Blend has {len(self.structures)} structures but {len(weights)} weights")
         copies = check_whole("copies", self.copies)
-        members = [_finished(member, data, rng) for member in self.structures for _ in range(copies)]
+        members = [
+            trained(member, data, rng, member.default_training()).root()
+            for member in self.structures
+            for _ in range(copies)
+        ]
         return Sum(members, weights.repeat(copies) / (copies * weights.sum()), count=len(data.values))
 
 
-def _finished(structure: Structure, data: TrainingSet, rng: np.random.Generator) -> Node:
-    """The root of a structure's circuit, trained if it needs to be."""
-    if pic := as_pic(structure):
-        return pic.learn(data, rng, pic.default_training()).root()
-    root, trainer = structure.build(data, rng), structure.default_training()
-    if trainer is None:
-        return root
-    trained: Circuit = trainer.train(Circuit(root, data.variables), structure.prepare(data), rng)
-    return trained.root()
+def trained(structure: Structure, data: TrainingSet, rng: np.random.Generator, trainer: Any) -> Circuit:
+    """A structure's circuit, after a trainer or None."""
+    return (as_pic(structure) or structure).learn(data, rng, trainer)
 
 
 def _blended(logs: Floats) -> tuple[Floats, float]:
@@ -98,7 +96,7 @@ def _trials(fitted: TrainingSet, held: Rows, rng: np.random.Generator) -> Iterat
     """Each candidate, with the log-likelihoods of the held-out rows."""
 
     def trial(structure: Structure) -> tuple[Structure, Floats]:
-        layout = Circuit(_finished(structure, fitted, rng), fitted.variables).layout
+        layout = trained(structure, fitted, rng, structure.default_training()).layout
         return structure, log_likelihood(layout, held, fitted.threads)
 
     yield trial(LearnSPN())

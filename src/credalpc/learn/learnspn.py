@@ -1,7 +1,7 @@
 """LearnSPN: a tree grown by splitting columns where they are independent, and rows where they are not."""
 
 from dataclasses import dataclass, field
-from numbers import Integral, Real
+from numbers import Real
 from typing import Literal
 
 import numpy as np
@@ -14,6 +14,7 @@ from credalpc.learn.clustering import bisect
 from credalpc.learn.independence import RDC_ROWS, g_test_groups, rdc_groups
 from credalpc.model.leaves.categorical import Indicator
 from credalpc.model.nodes import Node, Sum
+from credalpc.recipes import check_whole
 from credalpc.train.data import TrainingSet
 from credalpc.train.marginals import Marginals, product, table_marginals
 
@@ -88,10 +89,9 @@ class LearnSPN(Structure):
         return product([*tree, *grower.leaves(whole, np.flatnonzero(~whole.varies))])
 
     def _check(self) -> None:
-        min_rows: object = self.min_rows
         threshold: object = self.threshold
-        if min_rows is not None and not (isinstance(min_rows, Integral) and int(min_rows) >= 1):
-            raise ValueError(f"min_rows must be a whole number of at least 1, not {min_rows!r}")
+        if self.min_rows is not None:
+            check_whole("min_rows", self.min_rows)
         if self.split not in ("auto", "rdc", "gtest"):
             raise ValueError(f"split must be 'auto', 'rdc' or 'gtest', not {self.split!r}")
         if self.leaves not in ("independent", "chow-liu"):

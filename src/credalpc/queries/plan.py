@@ -14,10 +14,10 @@ from credalpc.engine.program import Builder, Program, Slots, Value
 from credalpc.engine.structs import Record
 from credalpc.model.layout import LEAF, MIX, OUTER, PRODUCT
 from credalpc.queries import steps
+from credalpc.queries.exactness import always_exact
 from credalpc.queries.leafsteps import LeafSteps, Mode
 from credalpc.queries.query import Channel, Query, Shape
 from credalpc.queries.settable import SetTable
-from credalpc.queries.structure import always_exact
 
 _MOST_PLANS = 32
 

@@ -11,12 +11,12 @@ from credalpc.engine.descent import Descent, descend
 from credalpc.engine.machine import Job
 from credalpc.engine.program import Builder
 from credalpc.model.layout import Layout, Stack
+from credalpc.model.selectivity import is_selective
 from credalpc.queries.leafsteps import Mode
 from credalpc.queries.likelihood import log_likelihood
 from credalpc.queries.plan import plan_for
 from credalpc.queries.query import NO_QUERY, Query
 from credalpc.queries.settable import precise_table
-from credalpc.queries.structure import is_selective
 
 _ARRAYS = ("kinds", "widths", "link_start", "links", "parameter_start", "parameters")
 _SWEEPS = 20

@@ -13,12 +13,12 @@ from credalpc.arrays import Floats
 from credalpc.circuit import Circuit
 from credalpc.data.variables import Variable
 from credalpc.errors import CircuitError
-from credalpc.formats.spflow_syntax import Record, parse
 from credalpc.model.leaves.categorical import Categorical, Indicator
 from credalpc.model.leaves.gaussian import Gaussian
 from credalpc.model.leaves.histogram import Histogram
 from credalpc.model.leaves.poisson import Poisson
 from credalpc.model.nodes import Node, Product, Sum
+from credalpc.spflow.syntax import Record, parse
 
 _DISCRETE = ("Categorical", "Bernoulli")
 _LEAVES = (*_DISCRETE, "Gaussian", "Poisson", "Histogram")
