@@ -1,4 +1,4 @@
-"""Time one library's training step on MNIST, alone in this process. `adam.py` runs it and reads its JSON.
+"""Measure one library's training on MNIST, alone in this process. `adam.py` runs it and reads its JSON.
 
 Each library is imported on use, since the peers live in an environment of their own.
 """
@@ -10,39 +10,41 @@ import time
 from pathlib import Path
 
 import numpy as np
-import torch
 
 BATCH = 256
+# Five batches, once Adam has held out its tenth.
+FITTED = 1422
 
 
 def credalpc_passes(images, graph, units, integral, device):
+    """A whole fit as users make it, from the images to the circuit, and then single steps from there."""
     import credalpc as cp
-    from credalpc.data.variables import Variable
-    from credalpc.deep.optimizer import Stepper
-    from credalpc.train.data import TrainingSet
 
-    variables = tuple(Variable(f"x{j}", "category", tuple(range(256))) for j in range(784))
-    data, rng = TrainingSet(images[:BATCH].astype(float), variables), np.random.default_rng(0)
     structure = {"quad-tree-2": cp.QuadTree, "quad-graph": cp.QuadGraph}[graph](units=units)
-    yield
-    if integral:
-        module = cp.PIC(structure).initial(data, rng).to_torch(device=device)
-    else:
-        module = cp.Circuit(structure.build(data, rng), variables).to_torch(device=device)
+    adam = cp.Adam(epochs=2, batch_size=BATCH, device=device)
+    circuit = adam.fit(cp.PIC(structure) if integral else structure, images[:FITTED], random_state=0)
+    peak = peak_megabytes(device)
+
+    from credalpc.deep.optimizer import Stepper
+
+    module = (circuit.integral if integral else circuit).to_torch(device=device)
     stepper = Stepper(module, lambda batch: -module(batch).mean())
-    yield (
-        module,
-        lambda batch: stepper.step(batch.double(), 0.005),
-        sum(map(torch.numel, module.parameters())),
-    )
+    credal = circuit.credal(cp.Contamination(0.01))
+    return {
+        "peak": peak,
+        "parameters": sum(own.numel() for own in module.parameters()),
+        "step": lambda batch: stepper.step(batch.double(), 0.005),
+        "likelihood": lambda rows: circuit.log_likelihood(rows, device=device),
+        "both bounds": lambda rows: credal.log_likelihood(rows, device=device),
+    }
 
 
 def cirkit_passes(images, graph, units, integral, device):
+    import torch
     from cirkit.backend.torch.parameters.pic import pc2qpc
     from cirkit.pipeline import PipelineContext
     from cirkit.templates import data_modalities, utils
 
-    yield
     weights = utils.Parameterization(activation="none" if integral else "softmax", initialization="normal")
     symbolic = data_modalities.image_data(
         (1, 28, 28),
@@ -64,14 +66,14 @@ def cirkit_passes(images, graph, units, integral, device):
         (-circuit(batch.long()).mean()).backward()
         optimiser.step()
 
-    yield lambda batch: circuit(batch.long()), step, sum(map(torch.numel, circuit.parameters()))
+    parameters = sum(map(torch.numel, circuit.parameters()))
+    return {"parameters": parameters, "step": step, "likelihood": from_the_host(circuit, device)}
 
 
 def pyjuice_passes(images, graph, units, integral, device):
     """The quad-tree with CP layers, by hand. PyJuice trains by mini-batch EM, so that is its step."""
     import pyjuice as juice
-
-    yield
+    import torch
 
     def merge(*parts):
         parts = [part for part in parts if part is not None]
@@ -102,14 +104,29 @@ def pyjuice_passes(images, graph, units, integral, device):
         circuit(batch.long(), record_cudagraph=True).mean().backward()
         circuit.mini_batch_em(step_size=0.1, pseudocount=0.01)
 
-    yield lambda batch: circuit(batch.long()), step, circuit.params.numel()
+    return {"parameters": circuit.params.numel(), "step": step, "likelihood": from_the_host(circuit, device)}
 
 
-def peak_megabytes():
+def from_the_host(circuit, device):
+    """A peer's forward pass from an array to an array, as `log_likelihood` is."""
+    import torch
+
+    return torch.no_grad()(lambda rows: circuit(torch.from_numpy(rows).to(device).long()).cpu().numpy())
+
+
+def peak_megabytes(device):
+    import torch
+
+    if device != "cpu":
+        return torch.cuda.max_memory_allocated() / 2**20
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def median_milliseconds(function, batches, device, clock):
+def median_milliseconds(function, batches, device):
+    import torch
+
+    # On one thread, processor time is the same figure without the noise of other jobs.
+    clock = time.process_time if device == "cpu" and torch.get_num_threads() == 1 else time.perf_counter
     times = []
     for batch in batches:
         start = clock()
@@ -120,32 +137,31 @@ def median_milliseconds(function, batches, device, clock):
     return 1000 * float(np.median(times[len(times) // 3 :]))
 
 
+def measure(passes, images, device):
+    import torch
+
+    found = {
+        "step": median_milliseconds(passes["step"], torch.from_numpy(images).to(device).split(BATCH), device)
+    }
+    found |= {"peak": passes.get("peak") or peak_megabytes(device), "parameters": passes["parameters"]}
+    for name in ("likelihood", "both bounds"):
+        if device != "cpu" and name in passes:
+            found[name] = median_milliseconds(passes[name], images.reshape(-1, BATCH, 784), device)
+    return found
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
+    parser.add_argument("images", type=Path, help="a .npy file of whole batches of flattened images")
     parser.add_argument("library", choices=["credalpc", "cirkit", "pyjuice"])
     parser.add_argument("graph", choices=["quad-tree-2", "quad-graph"])
     parser.add_argument("units", type=int)
     parser.add_argument("--integral", action="store_true")
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
-    device, steps = options.device, 9 if options.device == "cpu" else 60
-    images = np.load(options.data / "mnist.npz")["x_train"][: steps * BATCH].reshape(-1, 784).copy()
-    batches = torch.from_numpy(images).to(device).split(BATCH)
-    passes = globals()[f"{options.library}_passes"](
-        images, options.graph, options.units, options.integral, device
-    )
-    next(passes)
-    imported = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
-    forward, step, parameters = next(passes)
-    # On one thread, processor time is the same figure without the noise of other jobs.
-    clock = time.process_time if device == "cpu" and torch.get_num_threads() == 1 else time.perf_counter
-    found = {"parameters": parameters, "step": median_milliseconds(step, batches, device, clock)}
-    found["peak"] = peak_megabytes() if device == "cpu" else torch.cuda.max_memory_allocated() / 2**20
-    found["model"] = found["peak"] - imported * (device == "cpu")
-    with torch.no_grad():
-        found["forward"] = median_milliseconds(forward, batches[: steps // 2], device, clock)
-    print(json.dumps(found))
+    images, make = np.load(options.images), globals()[f"{options.library}_passes"]
+    passes = make(images, options.graph, options.units, options.integral, options.device)
+    print(json.dumps(measure(passes, images, options.device)))
 
 
 if __name__ == "__main__":

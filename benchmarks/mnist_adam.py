@@ -1,6 +1,6 @@
 """Train on MNIST with Adam, and print each target beside the figure on the 10,000 test images.
 
-    python benchmarks/mnist_adam.py DATA [--device cuda] [--parts plain integral classifier] [--keep FOLDER]
+    python benchmarks/mnist_adam.py DATA [--device cuda] [--parts plain integral rival classifier] [--keep FOLDER]
 
 No setting was chosen on the test images. With --keep, the classifier is saved there, or loaded if it
 is there already, so that its robustness can be timed on another machine.
@@ -21,19 +21,17 @@ def bits(circuit, images, device):
 
 
 def fit_density(structure, training, data, target):
-    start = time.perf_counter()
-    density = cp.CircuitDensity(structure, training, random_state=0).fit(data["x_train"])
-    took, found = time.perf_counter() - start, bits(density.circuit_, data["x_test"], training.device)
-    print(
-        f"{structure}, {training}: {found:.4f} bits per dimension (target {target}), fitted in {took:.1f} s"
-    )
-    return density
+    start, processor = time.perf_counter(), time.process_time()
+    circuit = training.fit(structure, data["x_train"], random_state=0)
+    took, processor = time.perf_counter() - start, time.process_time() - processor
+    print(f"{structure}, {training}: fitted in {took:.0f} s, {processor:.0f} s of processor time")
+    print(f"  {bits(circuit, data['x_test'], training.device):.4f} bits per dimension ({target})", flush=True)
+    return circuit
 
 
 def plain(data, options):
-    for epochs in (1, 4):
-        training = cp.Adam(epochs, device=options.device, validation=0)
-        circuit = fit_density(cp.QuadGraph(units=64), training, data, 1.255).circuit_
+    training = cp.Adam(4, device=options.device, validation=0)
+    circuit = fit_density(cp.QuadGraph(units=64), training, data, "target 1.255")
     if options.device != "cpu":
         compare_devices(circuit, data["x_test"], options.device)
 
@@ -42,16 +40,28 @@ def compare_devices(circuit, images, device):
     for name, model in (("likelihood", circuit), ("both bounds", circuit.credal(cp.Contamination(0.01)))):
         here = np.array(list(model.log_likelihood(images[:500])))
         gap = abs(np.array(list(model.log_likelihood(images[:500], device=device))) - here).max()
+        model.log_likelihood(images, device=device)
         start = time.perf_counter()
         model.log_likelihood(images, device=device)
         took = time.perf_counter() - start
-        print(f"  {name} of {len(images):,} images in {took:.2f} s, within {gap:.1e} of the processor's")
+        print(f"  {name} of {len(images):,} images in {took:.3f} s, within {gap:.1e} of the processor's")
 
 
 def integral(data, options):
-    structure = cp.PIC(cp.QuadGraph(units=64))
-    density = fit_density(structure, cp.Adam(options.epochs, device=options.device, validation=0), data, 1.18)
-    print(f"  {density.integral_}")
+    """The time to halve is that of 2,350 steps of cirkit's in `adam.py --cases integral-graph-64`."""
+    training = cp.Adam(options.epochs, device=options.device, validation=0)
+    circuit = fit_density(cp.PIC(cp.QuadTree(units=64)), training, data, "target 1.18")
+    print(f"  {circuit.integral}")
+
+
+def rival(data, options):
+    """The plain circuit of the integral one's shape, at the rate that did best on held-out images."""
+    for settings in (
+        {"epochs": options.epochs, "validation": 0},
+        {"epochs": 12, "validation": 0.02, "patience": 3},
+    ):
+        training = cp.Adam(learning_rate=0.1, device=options.device, **settings)
+        fit_density(cp.QuadTree(units=64), training, data, "for the integral circuit to beat")
 
 
 def classifier(data, options):
@@ -87,12 +97,12 @@ def report_robustness(model, images, right):
 
 
 def main():
-    parts = {part.__name__: part for part in (plain, integral, classifier)}
+    parts = {part.__name__: part for part in (plain, integral, rival, classifier)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--epochs", type=int, default=20, help="of the integral circuit")
+    parser.add_argument("--epochs", type=int, default=10, help="of the integral circuit")
     parser.add_argument("--keep", type=Path)
     parser.add_argument("--no-robustness", action="store_true")
     parser.add_argument("--images", type=int, help="use only so many of each split, for a trial")

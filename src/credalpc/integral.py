@@ -77,6 +77,7 @@ class IntegralCircuit:
 
     @property
     def n_latents(self) -> int:
+        """The number of latent variables."""
         return len({latent for unit in self.units for latent in unit.over})
 
     @property

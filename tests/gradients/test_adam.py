@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -122,6 +123,17 @@ def test_early_stopping_returns_the_best_epoch(device):
     trained = cp.Adam(50, 128, device=device, patience=3).train(circuit, data, np.random.default_rng(0))
     assert len(done) == 3 + 1
     np.testing.assert_allclose(trained.layout.parameters, 0.01)
+
+
+def test_the_start_is_freed_while_training():
+    pytest.importorskip("torch")
+    circuits, alive = [mixture()], []
+    start = weakref.ref(circuits[0].layout.parameters)
+    data = TrainingSet(
+        mixture_rows(), circuits[0].layout.variables, progress=lambda *_: alive.append(start())
+    )
+    cp.Adam(1).train(circuits.pop(), data, np.random.default_rng(0))
+    assert alive[0] is None
 
 
 def test_an_interrupted_run_resumes(tmp_path, device):

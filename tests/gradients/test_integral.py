@@ -139,6 +139,16 @@ def test_more_points_settle_the_likelihood():
     assert errors[0] > errors[1] > errors[2] and errors[2] < 1e-3
 
 
+def test_pixels_start_as_the_brightness_of_their_region():
+    pytest.importorskip("torch")
+    images = np.random.default_rng(0).integers(16, size=(50, 2, 2))
+    quadrature = cp.PIC(cp.QuadTree(units=16), width=64).circuit(images, random_state=0)
+    layout, (leaves, *_) = quadrature.layout, quadrature.integral.networks
+    levels = layout.weights(leaves.blocks[0]) @ np.arange(16)
+    inner = layout.weights(quadrature.integral.units[0].block) @ np.arange(16)
+    assert min(np.corrcoef(means, np.arange(16))[0, 1] for means in (levels, inner)) > 0.95
+
+
 def mixed_table(n=300):
     rng = np.random.default_rng(0)
     z = rng.normal(size=n)

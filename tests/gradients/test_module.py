@@ -142,6 +142,8 @@ def test_small_folds_change_nothing(monkeypatch):
 @pytest.mark.parametrize("threads", [1, 3])
 def test_compiled_steps_agree_with_torchs(threads, monkeypatch):
     from credalpc.deep import fused, operations
+    from credalpc.deep.folds import Edges
+    from credalpc.deep.operations import Net
 
     monkeypatch.setattr(fused, "_LEAST_NUMBERS", 0)
     monkeypatch.setattr(fused, "workers", lambda: threads)
@@ -150,19 +152,65 @@ def test_compiled_steps_agree_with_torchs(threads, monkeypatch):
     terms[0, :, 0] = terms[1, 2] = logits[2, 1, 3] = -torch.inf
     codes = torch.randint(9, (4, 1, 100)) * (torch.rand(4, 1, 100) < 0.6)
     codes[3, 0, :80] = 7
+    edges = ([[0, 1, 2, 3], [0, 0, 2, 2]], [[1, 1, 3], [0, 1, 2]])
+    links = [operations.Link(Edges(0, *np.array(pairs)), 4) for pairs in edges]
+    network = [
+        torch.randn(shape) / 2 for shape in ((6, 17), (6, 19), (2, 1, 6, 6), (2, 1, 6), (1, 9, 6), (1, 9))
+    ]
     for fast, plain, inputs in (
         (fused.dense, operations.Dense.run, (torch.randn(4, 5, 7).mul(3).softmax(2), terms)),
-        (fused.affine, lambda w, x, b: w @ x + b[..., None], (logits[:1], terms[3:] / 300, logits[:1, :, 0])),
+        (lambda *net: fused.networks([Net(*net)])[0], lambda *net: Net(*net).outputs(), network),
+        (fused.lookup, operations.Lookup.run, (logits[:1], codes)),
         (fused.lookup, operations.Lookup.run, (logits, codes)),
+        (
+            lambda *sources: fused.fetch((3, 7, 2, 64), links, sources),
+            lambda *sources: operations.Fetch.run((3, 7, 2, 64), links, *sources),
+            list(torch.randn(2, 4, 7, 2, 64)),
+        ),
     ):
         results = []
         for step, dtype in ((fast, torch.float32), (plain, torch.float64)):
             given = [x.to(dtype, copy=True).requires_grad_() if x.is_floating_point() else x for x in inputs]
+            for angles in given[:2] if inputs is network else ():
+                angles.requires_grad_(False)
             logs = step(*given).add_(0)
             logs.backward(torch.arange(logs.numel()).view_as(logs).sin() * logs.isfinite())
             results.append([logs.double(), *(x.grad.double() for x in given if x.requires_grad)])
         torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
         torch.testing.assert_close(results[0][0], results[1][0], rtol=1e-6, atol=2e-6)
+
+
+@pytest.mark.parametrize("name", ["quad-graph", "rat-tucker", "per-class"])
+def test_running_again_in_stages_changes_nothing(name, monkeypatch):
+    circuit, X = learned(name)
+
+    def results():
+        module = circuit.to_torch("y", dtype=torch.float64)
+        rows = module.encode(X).requires_grad_()
+        module.log_joint(rows).sin().sum().backward()
+        gradients = [own.grad.flatten() for own in module.parameters() if own.requires_grad]
+        return torch.cat(gradients), rows.grad, torch.tensor(module.counts([rows.detach()]))
+
+    whole = results()
+    for setting, value in (("_FOLD_SIZE", {"cpu": 4}), ("_STAGE_SIZE", {"cpu": 1}), ("_MOST_KEPT", 0)):
+        monkeypatch.setattr(f"credalpc.deep.layers.{setting}", value)
+    torch.testing.assert_close(results(), whole, equal_nan=True)
+
+
+def test_repeated_queries_follow_their_rows_and_sets(device):
+    # On a GPU the later calls of each kind replay a recording.
+    circuit, X = learned("quad-graph")
+    for model in (circuit, *(circuit.credal(cp.Contamination(level)) for level in (0.1, 0.3)), circuit):
+        for rows in [X[start : start + size] for size in (4, 7) for start in range(6)]:
+            found = model.log_likelihood(rows, device=device)
+            np.testing.assert_allclose(list(found), list(model.log_likelihood(rows)), atol=1e-10)
+
+
+@pytest.mark.parametrize(("least", "tolerance"), [(0.1, 1e-6), (1e-40, 1e-12)])
+def test_single_precision_only_where_it_is_safe(least, tolerance, monkeypatch, device):
+    monkeypatch.setattr("credalpc.deep.queries._MANY_PARAMETERS", 0)
+    circuit = cp.Circuit(cp.Sum([cp.Indicator("a", [0, 1])], [least, 1 - least]))
+    assert circuit.log_likelihood([[0]], device=device) == pytest.approx(np.log(least), rel=tolerance)
 
 
 def test_a_deep_chain():

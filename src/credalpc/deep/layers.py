@@ -1,18 +1,17 @@
 """The upward pass over folds. It holds no parameters: they come from whoever runs it."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from credalpc.deep.folds import Edges, Fold, Stage, fold, stages
-from credalpc.deep.fused import dense
+from credalpc.deep.folds import Fold, Stage, fold, stages
+from credalpc.deep.fused import dense, fetch, workers
 from credalpc.deep.leaves import Family, Scales, check_families, family_of
-from credalpc.deep.operations import Fetch, LogSum, Tucker, recomputed
+from credalpc.deep.operations import Link, LogSum, Tucker, recomputed
 from credalpc.model.layout import Layout
 
 # The numbers per row in a fold. A processor wants a batch of them in its cache, and a GPU wants few calls.
@@ -28,7 +27,7 @@ class Source(NamedTuple):
     Raw parameters are unconstrained: for sums, logarithms of weights up to a constant.
     """
 
-    held: Sequence[Tensor | None]
+    held: list[Tensor | None]
     raw: Callable[[int, Tensor], Tensor] = lambda index, held: held
 
     def at(self, index: int) -> Tensor | None:
@@ -48,18 +47,6 @@ class _Pass(NamedTuple):
     contaminated: Contaminated | None
 
 
-class _Link(nn.Module):
-    taken: Tensor | None
-    given: Tensor
-
-    def __init__(self, edges: Edges, available: int) -> None:
-        super().__init__()
-        whole = np.array_equal(edges.taken, np.arange(available))
-        self.unchanged = whole and np.array_equal(edges.given, edges.taken)
-        self.register_buffer("taken", None if whole else torch.from_numpy(edges.taken), False)
-        self.register_buffer("given", torch.from_numpy(edges.given), False)
-
-
 class Layer(nn.Module):
     """One fold. Its log-values are ``(blocks, units, variants, rows)``, a variant for each class asked about."""
 
@@ -71,7 +58,7 @@ class Layer(nn.Module):
         if own.shape.operation == "leaf":
             self.family = family_of(layout, own.blocks, scales)
         units = [len(folds[source].blocks) * folds[source].shape.width for source in self.sources]
-        self._links = [_Link(e, count // own.shape.grain) for e, count in zip(own.edges, units, strict=True)]
+        self._links = [Link(e, count // own.shape.grain) for e, count in zip(own.edges, units, strict=True)]
         self.links = nn.ModuleList(self._links)
 
     @property
@@ -97,8 +84,7 @@ class Layer(nn.Module):
             or first.numel() != count * grain * variants * rows
         ):
             pieces = [source.reshape(-1, grain, *source.shape[2:]) for source in sources]
-            links = [(link.taken, link.given) for link in self._links]
-            first = Fetch.run((count, grain, variants, rows), links, *pieces)
+            first = fetch((count, grain, variants, rows), self._links, pieces)
         return first.reshape(len(self.blocks), -1, variants * rows)
 
     def forward(self, raw: Tensor, terms: Tensor) -> Tensor:
@@ -148,10 +134,13 @@ class Layers(nn.Module):
     ) -> None:
         super().__init__()
         check_families(layout)
-        folds = fold(layout, _FOLD_SIZE[device.type], target, labels)
+        # Where networks supply the parameters, no tables share the cache with the values.
+        size = _FOLD_SIZE[device.type] * (workers() if device.type == "cpu" else 1) * (2 if labels else 1)
+        folds = fold(layout, size, target, labels)
         self.each = [Layer(layout, own, folds, scales) for own in folds]
         self.layers = nn.ModuleList(self.each)
-        self._stages, self._kept = stages(folds, _STAGE_SIZE[device.type]), sum(own.kept for own in folds)
+        self._stages = stages(folds, max(_STAGE_SIZE[device.type], 4 * size))
+        self._kept = sum(own.kept for own in folds)
         order = [index for stage in self._stages for index in stage.folds]
         self._last_reader = {source: index for index in order for source in self.each[index].sources}
 

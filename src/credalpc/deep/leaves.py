@@ -98,11 +98,7 @@ class _Categorical(Family):
         return torch.where(self._supports(cells), cells, self.count + (cells == cells)).long()
 
     def forward(self, raw: Tensor, cells: Tensor) -> Tensor:
-        codes = self._codes(cells)
-        if len(raw) == len(cells):
-            return lookup(raw, codes)
-        # One table serves every block.
-        return lookup(raw, codes.reshape(1, 1, -1)).view(raw.shape[1], len(cells), -1).transpose(0, 1)
+        return lookup(raw, self._codes(cells))
 
 
 class _Indicator(_Categorical):

@@ -9,17 +9,17 @@ import torch
 from torch import Tensor, nn
 
 from credalpc.arrays import Floats
-from credalpc.deep.devices import device_of, dtype_of
+from credalpc.deep.devices import device_of, dtype_of, return_memory
 from credalpc.deep.layers import Layers, Source
 from credalpc.deep.leaves import Scales, tables
-from credalpc.deep.operations import weighted
+from credalpc.deep.operations import Seeded
 from credalpc.errors import DataError
 from credalpc.model.layout import Layout
 from credalpc.quadrature.skeleton import hollow
 from credalpc.queries.asking import rows_of
 
 # In single precision a smaller weight in a matrix product could leave a unit with a value of zero.
-_LEAST_SINGLE_LOG_WEIGHT = -50.0
+LEAST_SINGLE_LOG_WEIGHT = -50.0
 
 
 class Differentiable(nn.Module):
@@ -82,6 +82,9 @@ class Differentiable(nn.Module):
                 table = layer.table(raw.double().expand(len(layer.blocks), -1, -1)).cpu().numpy()
                 for block, own in zip(layer.blocks, table, strict=True):
                     parameters[starts[block] : starts[block + 1]] = own.ravel()
+            # A network's outputs make room as the result grows.
+            source.held[index] = None
+            return_memory()
         return replace(
             layout, parameters=parameters, counts=layout.counts if counts is None else counts
         ).checked()
@@ -97,7 +100,7 @@ class Differentiable(nn.Module):
         totals = [torch.zeros_like(probe, dtype=torch.float64) for probe in probes]
         for batch in batches:
             logs = self.layers(fixed, batch, probes=probes)
-            flows = torch.autograd.grad(weighted([logs], [logs.isfinite()]), probes)
+            flows = torch.autograd.grad(Seeded.run((logs.isfinite().to(logs),), logs), probes)
             for total, flow in zip(totals, flows, strict=True):
                 total += flow
         counts = np.full(len(self.layout.counts), np.nan)
@@ -130,7 +133,7 @@ class CircuitModule(Differentiable):
             if layer.has_parameters:
                 raw = layer.raw(tables(layout, layer.blocks)).to(dtype)
                 if dtype == torch.float32 and layer.shape.operation in ("dense", "tucker"):
-                    raw.clamp_(min=_LEAST_SINGLE_LOG_WEIGHT)
+                    raw.clamp_(min=LEAST_SINGLE_LOG_WEIGHT)
                 self.raw[str(index)] = nn.Parameter(raw, layer.family is None or layer.family.trainable)
         self.to(place)
 

@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from credalpc.deep.devices import device_of, dtype_of
-from credalpc.deep.fused import affine
+from credalpc.deep.fused import networks
 from credalpc.deep.layers import Layers, Source
 from credalpc.deep.leaves import Scales, tables
 from credalpc.deep.module import Differentiable
-from credalpc.deep.operations import recomputed
+from credalpc.deep.operations import Net
 from credalpc.model.layout import LEAF, MIX
 from credalpc.quadrature.rules import Grid
 from credalpc.quadrature.skeleton import Network, Skeleton
@@ -29,7 +29,8 @@ class Functions(nn.Module):
     """One `Network`, on every combination of the points. The last input runs fastest."""
 
     frequencies: Tensor
-    angles: Tensor
+    outer: Tensor
+    inner: Tensor
     weights: Tensor
     biases: Tensor
     head_weights: Tensor
@@ -37,35 +38,21 @@ class Functions(nn.Module):
 
     def __init__(self, network: Network, arrays: Arrays, points: Tensor, dtype: torch.dtype) -> None:
         super().__init__()
-        self.outputs = network.outputs
         for name in network.shapes:
             values = torch.tensor(arrays[name], dtype=dtype)
             if name == "frequencies":
                 self.register_buffer(name, values)
             else:
                 self.register_parameter(name, nn.Parameter(values))
-        # What each input adds to each feature's angle, halved. The sines are cosines a quarter of a turn behind.
-        turns = self.frequencies.double().repeat(2, 1).T[..., None] * points
-        turns[0, len(self.frequencies) :] -= 0.25
-        self.register_buffer("angles", (math.pi * turns.frac()).to(dtype), False)
+        turns = 2 * math.pi * self.frequencies.double()[..., None] * points
+        outer = turns.new_zeros(len(turns), 1)
+        for further in turns.unbind(1)[:-1]:
+            outer = (outer[:, :, None] + further[:, None]).flatten(1)
+        for name, angles in (("outer", outer), ("inner", turns[:, -1])):
+            self.register_buffer(name, torch.cat([angles.cos(), angles.sin()]).to(dtype), False)
 
-    def forward(self) -> Tensor:
-        """``(functions, outputs, combinations)``."""
-        arrays = self.weights, self.biases, self.head_weights, self.head_biases
-        (heads,) = recomputed(self._heads, *arrays) if self.angles.is_cpu else self._heads(*arrays)
-        return heads.view(-1, self.outputs, heads.shape[2])
-
-    def _heads(
-        self, trunk: Tensor, shifts: Tensor, head_weights: Tensor, head_biases: Tensor
-    ) -> tuple[Tensor]:
-        angles = self.angles[0].clone()
-        for further in self.angles[1:]:
-            angles = (angles[:, :, None] + further[:, None]).flatten(1)
-        # Values are held as (1 + value) / 2, so that a tanh is a sigmoid, which is several times as fast.
-        hidden = angles.cos_().square_().expand(len(head_weights), -1, -1)
-        for weights, biases in zip(trunk, shifts, strict=True):
-            hidden = affine(4 * weights, hidden, 2 * (biases - weights.sum(2))).sigmoid_()
-        return (affine(2 * head_weights, hidden, head_biases - head_weights.sum(2)),)
+    def forward(self) -> Net:
+        return Net(self.outer, self.inner, self.weights, self.biases, self.head_weights, self.head_biases)
 
 
 class IntegralModule(Differentiable):
@@ -116,15 +103,15 @@ class IntegralModule(Differentiable):
 
     def source(self) -> Source:
         held: list[Tensor | None] = [self.fixed.get(str(index)) for index in range(len(self.layers.each))]
-        for label, folds in enumerate(self._folds):
-            for index, outputs in zip(folds, self._outputs(label), strict=True):
-                held[index] = outputs
+        for label, outputs in enumerate(networks([functions() for functions in self.functions])):
+            for index, own in zip(self._folds[label], self._dealt(label, outputs), strict=True):
+                held[index] = own
         return Source(held, self._raw)
 
-    def _outputs(self, label: int) -> list[Tensor]:
-        """A network's outputs for each of its folds."""
+    def _dealt(self, label: int, outputs: Tensor) -> list[Tensor]:
+        """A network's outputs, ``(functions, outputs, combinations)``, for each of its folds."""
         functions, folds = self.functions[label], self._folds[label]
-        outputs: Tensor = functions()
+        outputs = outputs.view(-1, self.skeleton.networks[label].outputs, outputs.shape[2])
         if len(outputs) == 1:
             return [outputs] * len(folds)
         if isinstance(order := functions.order, Tensor):

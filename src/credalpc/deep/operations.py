@@ -5,13 +5,16 @@ zero instead of NaN.
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd.function import Function, once_differentiable
+
+from credalpc.deep.folds import Edges
 
 
 def _scaled(logs: Tensor, top: Tensor) -> Tensor:
@@ -44,7 +47,7 @@ class _Recomputed(Function):
             for given, needed in zip(ctx.saved_tensors, needs, strict=True)
         ]
         with torch.enable_grad():
-            total = weighted(ctx.function(*inputs), flows)
+            total = Seeded.run(flows, *ctx.function(*inputs))
         gradients = iter(torch.autograd.grad(total, [*compress(inputs, needs)], allow_unused=True))
         return None, *(next(gradients) if needed else None for needed in needs)
 
@@ -58,35 +61,52 @@ def recomputed(function: Callable[..., tuple[Tensor, ...]], *inputs: Tensor | No
     return results
 
 
-def weighted(outputs: Iterable[Tensor], flows: Iterable[Tensor]) -> Tensor:
-    """A number whose gradient in each output is its flow. To be handed the flows, autograd imports sympy."""
-    return torch.stack([(output * flow).sum() for output, flow in zip(outputs, flows, strict=True)]).sum()
+class Seeded(Step):
+    """A number whose gradient in each output is its flow. To be handed the flows, autograd would import sympy."""
+
+    @staticmethod
+    def forward(ctx: Any, flows: tuple[Tensor, ...], *outputs: Tensor) -> Tensor:
+        ctx.flows = flows
+        return outputs[0].new_zeros(())
+
+    @staticmethod
+    def backward(ctx: Any, one: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *ctx.flows
+
+
+class Link(nn.Module):
+    """The pieces ``taken`` of a source, of so many ``available``, and the pieces that they are ``given`` to."""
+
+    taken: Tensor
+    given: Tensor
+
+    def __init__(self, edges: Edges, available: int) -> None:
+        super().__init__()
+        self.whole = np.array_equal(edges.taken, np.arange(available))
+        self.unchanged = self.whole and np.array_equal(edges.given, edges.taken)
+        self.register_buffer("taken", torch.from_numpy(edges.taken), False)
+        self.register_buffer("given", torch.from_numpy(edges.given), False)
 
 
 class Fetch(Step):
-    """Add pieces of earlier folds into new operands, ``(pieces, grain, variants, rows)``.
-
-    ``links`` has a pair of indices for each source: the pieces taken, or None for all, and where they go.
-    """
+    """Add pieces of earlier folds, by a link for each, into new operands: ``(pieces, grain, variants, rows)``."""
 
     @staticmethod
-    def forward(
-        ctx: Any, shape: tuple[int, ...], links: list[tuple[Tensor | None, Tensor]], *sources: Tensor
-    ) -> Tensor:
+    def forward(ctx: Any, shape: tuple[int, ...], links: list[Link], *sources: Tensor) -> Tensor:
         ctx.links, ctx.shapes = links, [source.shape for source in sources]
         operands = sources[0].new_zeros(shape)
-        for (taken, given), source in zip(links, sources, strict=True):
-            pieces = source if taken is None else source.index_select(0, taken)
-            operands.index_add_(0, given, pieces.expand(-1, *shape[1:]))
+        for link, source in zip(links, sources, strict=True):
+            pieces = source if link.whole else source.index_select(0, link.taken)
+            operands.index_add_(0, link.given, pieces.expand(-1, *shape[1:]))
         return operands
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, flow: Tensor) -> tuple[Tensor | None, ...]:
         flows = []
-        for (taken, given), shape in zip(ctx.links, ctx.shapes, strict=True):
-            pieces = flow.index_select(0, given).sum_to_size(len(given), *shape[1:])
-            flows.append(pieces if taken is None else flow.new_zeros(shape).index_add_(0, taken, pieces))
+        for link, shape in zip(ctx.links, ctx.shapes, strict=True):
+            pieces = flow.index_select(0, link.given).sum_to_size(len(link.given), *shape[1:])
+            flows.append(pieces if link.whole else flow.new_zeros(shape).index_add_(0, link.taken, pieces))
         return None, None, *flows
 
 
@@ -157,22 +177,51 @@ class LogSum(Step):
 class Lookup(Step):
     """``log_softmax(logits)`` at ``codes``, ``(blocks, 1, rows)``, without keeping the normalised table.
 
-    Two codes follow the categories': an unobserved cell, and a value outside the support.
+    One table may serve every block. Two codes follow the categories': an unobserved cell, and a value outside
+    the support.
     """
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, codes: Tensor) -> Tensor:
         ctx.save_for_backward(logits, codes)
-        blocks, units, _ = logits.shape
-        beyond = logits.new_zeros(blocks, units, 2)
+        tables, units, _ = logits.shape
+        beyond = logits.new_zeros(tables, units, 2)
         beyond[..., 1].fill_(-math.inf)
-        return torch.cat([logits.log_softmax(2), beyond], 2).gather(2, codes.expand(-1, units, -1))
+        entries = torch.cat([logits.log_softmax(2), beyond], 2).expand(len(codes), -1, -1)
+        return entries.gather(2, codes.expand(-1, units, -1))
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, flow: Tensor) -> tuple[Tensor, None]:
         logits, codes = ctx.saved_tensors
-        blocks, units, count = logits.shape
-        tallies = flow.new_zeros(blocks, units, count + 2).scatter_add_(2, codes.expand_as(flow), flow)
-        tallies = tallies[..., :count]
+        tables, units, count = logits.shape
+        tallies = flow.new_zeros(len(codes), units, count + 2).scatter_add_(2, codes.expand_as(flow), flow)
+        tallies = tallies[..., :count].sum_to_size(tables, units, count)
         return logits.softmax(2).mul_(-tallies.sum(2, keepdim=True)).add_(tallies), None
+
+
+class Net(NamedTuple):
+    """Tanh layers and linear heads over Fourier features, on every pair of an outer and an inner input.
+
+    ``outer`` and ``inner`` have a column for each input: the cosines and then the sines of its angles.
+    """
+
+    outer: Tensor
+    inner: Tensor
+    weights: Tensor  # (depth, trunks, width, width)
+    biases: Tensor
+    heads: Tensor  # (trunks, outputs, width)
+    shifts: Tensor
+
+    @property
+    def size(self) -> int:
+        return self.outer.shape[1] * self.inner.shape[1]
+
+    def outputs(self) -> Tensor:
+        """``(trunks, outputs, pairs)``. The inner input runs fastest."""
+        outer, inner = (torch.complex(*part.chunk(2)) for part in (self.outer, self.inner))
+        turned = (outer[:, :, None] * inner[:, None]).flatten(1)
+        hidden = torch.cat([turned.real, turned.imag]).expand(len(self.heads), -1, -1)
+        for weights, biases in zip(self.weights, self.biases, strict=True):
+            hidden = torch.baddbmm(biases[..., None], weights, hidden).tanh_()
+        return torch.baddbmm(self.shifts[..., None], self.heads, hidden)

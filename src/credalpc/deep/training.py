@@ -30,11 +30,13 @@ _TASK = "Training with Adam"
 
 @dataclass(frozen=True)
 class Settings:
-    """The parameters of `credalpc.Adam` that decide the result, with defaults filled in."""
+    """All that `credalpc.Adam` decides about the result, with defaults filled in."""
 
     epochs: int
     batch_size: int
     learning_rate: float
+    memory: float
+    warm_up: int
     discriminative: float
     dropout: float
     validation: float
@@ -45,7 +47,8 @@ class Settings:
         """The learning rate at one of so many steps."""
         period = self.restart or steps
         wave = (1 + math.cos(math.pi * (step % period) / period)) / 2
-        return self.learning_rate * (_FINAL_RATE + (1 - _FINAL_RATE) * wave)
+        risen = min(1, (step + 1) / (1 + min(self.warm_up, steps // 10)))
+        return self.learning_rate * risen * (_FINAL_RATE + (1 - _FINAL_RATE) * wave)
 
 
 def train(
@@ -55,9 +58,7 @@ def train(
     run = _Run(module, values, settings, seed)
     # The moments are gone by the time that the result, in double precision, needs room.
     run.descend(checkpoint, progress)
-    counts = run.counts()
-    return_memory()
-    return module.to_layout(counts)
+    return module.to_layout(run.counts())
 
 
 def _own_loss(module: Differentiable, team: Team, discriminative: float, batch: Tensor) -> Tensor:
@@ -92,7 +93,8 @@ class _Run:
         settings, best = self.settings, Best()
         # Adam's own epsilon would swamp the gradients of a loss that is a mean over many variables.
         scale = 1.0 if settings.discriminative else self.rows.shape[1]
-        stepper = Stepper(self.module, lambda batch: self.loss(batch) * (scale / len(batch)))
+        stepper = Stepper(self.module, lambda batch: self.loss(batch) * (scale / len(batch)), settings.memory)
+        return_memory()
         state, checkpoint = self._begin(stepper, best, folder)
         if not state.losses:
             self._validate(state, stepper, best)
@@ -122,10 +124,15 @@ class _Run:
                 sum(map(torch.numel, stepper.parameters)),
             )
             task = digest(shape, (self.values, layout.kinds, layout.widths))
-            if not team.agrees(draws := digest((task, self.seed), [layout.links])):
+            if not team.agrees(
+                (
+                    (draws := digest((task, self.seed), [layout.links])),
+                    [own.shape for own in stepper.parameters],
+                )
+            ):
                 raise DataError(
-                    "the workers differ in their rows, circuit, settings or seed: give each the whole table, "
-                    "and the same fixed random_state"
+                    "the workers differ in their rows, circuit, settings, threads or seed: give each the whole "
+                    "table, and the same fixed random_state"
                 )
             if folder is not None and team.rank == 0:
                 checkpoint = Checkpoint(

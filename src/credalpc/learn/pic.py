@@ -1,6 +1,5 @@
 """Learning integral circuits over a region graph."""
 
-import math
 from copy import deepcopy
 from typing import Any, Literal
 
@@ -11,17 +10,21 @@ from credalpc.integral import IntegralCircuit, Quadrature
 from credalpc.learn.base import Structure
 from credalpc.learn.perclass import PerClass
 from credalpc.learn.regions.base import RegionStructure
+from credalpc.model.layout import LEAF
+from credalpc.model.leaves.categorical import Categorical
 from credalpc.model.nodes import Node
+from credalpc.quadrature import start
 from credalpc.quadrature.rules import Domain, Rule, check_domain
-from credalpc.quadrature.skeleton import Network, Sharing, Skeleton
+from credalpc.quadrature.skeleton import Sharing, Skeleton
 from credalpc.recipes import check_range
-from credalpc.train.adam import Adam
+from credalpc.train.adam import Adam, Pace
 from credalpc.train.data import TrainingSet
-from credalpc.train.marginals import table_marginals
+from credalpc.train.marginals import Marginals, table_marginals
 
-_NETWORK_RATE = 0.005
-# At a linear layer's usual scale the tanh units start almost linear, and sharp integrands take long to form.
-_TRUNK_GAIN = 8.0
+# Networks turn sharply in their first steps, and the size of their gradients keeps changing.
+_PACE = Pace(rate=0.01, memory=0.99, warm_up=50)
+# From this many levels on, a pixel's latent variable starts as its brightness.
+_MANY_LEVELS = 8
 
 
 class PIC(Structure):
@@ -87,12 +90,15 @@ class PIC(Structure):
         return self.initial(data, rng).materialize(2).root()
 
     def initial(self, data: TrainingSet, rng: np.random.Generator) -> IntegralCircuit:
-        """The integral circuit with random networks."""
+        """The integral circuit with untrained networks."""
         points = _regions_of(self.structure).units if self.points is None else self.points
         low, high = domain = check_domain(self.domain)
         deviation = check_range("frequency", self.frequency, 0, 1e6, above=True) * 2 / (high - low)
-        skeleton = self._skeleton(self.prepare(data), rng)
-        weights: list[Any] = [_random(network, deviation, rng) for network in skeleton.networks]
+        data = self.prepare(data)
+        skeleton = self._skeleton(data, rng)
+        weights: list[Any] = [start.random_weights(network, deviation, rng) for network in skeleton.networks]
+        if self.pixels is not None:
+            weights = _aligned(skeleton, weights, domain, table_marginals(data))
         return IntegralCircuit(skeleton, weights, points, self.rule, domain)
 
     def learn(self, data: TrainingSet, rng: np.random.Generator, trainer: Any) -> Quadrature:
@@ -104,7 +110,7 @@ class PIC(Structure):
         integral = self.initial(data, rng)
         target = None if data.target is None else data.variables[data.target].name
         module = integral.to_torch(target=target, device=adam.device)
-        layout = adam.run(module, data, rng, _NETWORK_RATE)
+        layout = adam.run(module, data, rng, _PACE)
         return Quadrature.of(layout, integral.updated(module))
 
     def _skeleton(self, data: TrainingSet, rng: np.random.Generator) -> Skeleton:
@@ -143,16 +149,16 @@ def _regions_of(structure: object) -> RegionStructure:
     return inner
 
 
-def _random(network: Network, deviation: float, rng: np.random.Generator) -> dict[str, Any]:
-    """Uniform weights. The functions of a network start equal."""
-    arrays, limit = {}, 1 / math.sqrt(network.width)
-    one = network._replace(sharing="full").shapes
-    for name, shape in network.shapes.items():
-        drawn = (
-            rng.normal(0, deviation, shape)
-            if name == "frequencies"
-            else rng.uniform(-limit, limit, one[name])
-        )
-        arrays[name] = np.tile(drawn, np.floor_divide(shape, drawn.shape)).astype(np.float32)
-    arrays["weights"] *= _TRUNK_GAIN
-    return arrays
+def _aligned(skeleton: Skeleton, weights: list[Any], domain: Domain, whole: Marginals) -> list[Any]:
+    """If pixels have many levels, networks under which each latent variable is the brightness of its region."""
+    template, networks, aligned = skeleton.template, skeleton.networks, {}
+    for index, network in enumerate(networks):
+        block = network.blocks[0]
+        levels = template.kind_list[block] >= LEAF and template.family(block) is Categorical
+        if levels and network.outputs >= _MANY_LEVELS:
+            shares = np.mean([whole.shares_of(template.children[own][0]) for own in network.blocks], axis=0)
+            aligned[index] = start.brightness(network, weights[index], domain, shares)
+    for index, network in enumerate(networks if aligned else ()):
+        if network.inputs == 2 and skeleton.ranks[network.blocks[0]]:
+            aligned[index] = start.persistence(network, weights[index], domain)
+    return [aligned.get(index, own) for index, own in enumerate(weights)]

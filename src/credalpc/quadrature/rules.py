@@ -32,11 +32,14 @@ def grid(points: int, rule: Rule, domain: Domain) -> Grid:
     elif rule == "gauss-legendre":
         roots, doubled = np.polynomial.legendre.leggauss(points)
         places, weights = (roots + 1) / 2, doubled / 2
+    elif rule == "trapezoid":
+        places = np.linspace(0, 1, points)
+        weights = np.asarray(np.trapezoid(np.eye(points), x=places))
     else:
-        from scipy import integrate
+        from scipy.integrate import simpson
 
         places = np.linspace(0, 1, points)
-        weights = getattr(integrate, rule)(np.eye(points), x=places)
+        weights = simpson(np.eye(points), x=places)
     return Grid(low + (high - low) * places, (high - low) * weights)
 
 

@@ -3,7 +3,7 @@
 import math
 import os
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,16 @@ from credalpc.train.marginals import table_marginals
 if TYPE_CHECKING:
     from credalpc.deep.module import Differentiable
 
-_CIRCUIT_RATE = 0.05
+
+class Pace(NamedTuple):
+    """What suits one kind of parameters: the default rate, Adam's second beta, and the steps to reach that rate."""
+
+    rate: float
+    memory: float
+    warm_up: int
+
+
+_PACE = Pace(rate=0.05, memory=0.999, warm_up=0)
 # With few rows, batches shrink so that an epoch still has this many steps.
 _LEAST_STEPS, _BATCH, _LEAST_BATCH = 16, 256, 16
 
@@ -36,7 +45,7 @@ class Adam(Trainer):
     batch_size : int, optional
         By default 256, or a sixteenth of a smaller table.
     learning_rate : float, optional
-        Where the rate starts; it falls along a cosine to a fiftieth of that. By default 0.05, or 0.005 for the
+        Where the rate starts; it falls along a cosine to a fiftieth of that. By default 0.05, or 0.01 for the
         networks of a `PIC`.
     discriminative : float from 0 to 1
         0 is maximum likelihood, and 1 the cross-entropy of the class alone.
@@ -50,7 +59,8 @@ class Adam(Trainer):
     patience : int or None
         Stop after this many epochs without a new best.
     restart : int, optional
-        Start the cosine again after this many steps. By default it spans all the epochs.
+        Start the cosine again after this many steps. By default it spans all the epochs; 1 keeps the
+        rate constant.
     checkpoint : folder, optional
         Each epoch is saved there. The same call, with the same fixed ``random_state``, resumes from the last
         one and ends as if it had not been interrupted.
@@ -93,12 +103,12 @@ class Adam(Trainer):
         # The module has its own copy, so a start that the caller does not hold is freed here.
         n_jobs = circuit.n_jobs
         del circuit
-        trained = Circuit.from_layout(self.run(module, data, rng, _CIRCUIT_RATE))
+        trained = Circuit.from_layout(self.run(module, data, rng, _PACE))
         trained.n_jobs = n_jobs
         return trained
 
     def run(
-        self, module: "Differentiable", data: TrainingSet, rng: np.random.Generator, default_rate: float
+        self, module: "Differentiable", data: TrainingSet, rng: np.random.Generator, pace: Pace
     ) -> Layout:
         """Train a module in place, and return the circuit that it then stands for."""
         from credalpc.deep.devices import limited_threads
@@ -109,7 +119,9 @@ class Adam(Trainer):
             batch_size=int(
                 self.batch_size or np.clip(len(data.values) // _LEAST_STEPS, _LEAST_BATCH, _BATCH)
             ),
-            learning_rate=float(self.learning_rate or default_rate),
+            learning_rate=float(self.learning_rate or pace.rate),
+            memory=pace.memory,
+            warm_up=pace.warm_up,
             discriminative=float(self.discriminative),
             dropout=float(self.dropout),
             validation=float(self.validation),
