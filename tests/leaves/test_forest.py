@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import credalpc as cp
 from credalpc.data.rows import Rows
 from credalpc.model.layout import Layout
-from credalpc.model.leaves.forest import general, steps
+from credalpc.model.leaves.forest import steps, targets
 from credalpc.queries.classes import ClassQueries
 from credalpc.queries.likelihood import log_likelihood
 from credalpc.queries.query import soft_query
@@ -113,7 +113,7 @@ def test_a_function_of_features_and_class_is_exact_where_plain_nodes_must_branch
 @pytest.mark.parametrize("target", ["y", "colour"])
 @pytest.mark.parametrize("imprecision", ["dirichlet", cp.TotalVariation(0.5), Squeezed()])
 def test_any_target_under_soft_evidence_and_any_set(target, imprecision, monkeypatch):
-    monkeypatch.setattr(general, "_KEPT", 0 if target == "y" else 1000)
+    monkeypatch.setattr(steps, "_TAPE", 0 if target == "y" else 1000)
     block, plain = both(random_trees(7, trees=2, depth=2))
     X, soft = random_rows(4, 20), {"x": cp.Window(0.8), "flag": cp.Soft([[0.9, 0.1], [0.3, 0.7]])}
     assert block.is_exact_for(target)
@@ -121,6 +121,55 @@ def test_any_target_under_soft_evidence_and_any_set(target, imprecision, monkeyp
     levels, exact = block.robustness(X, target, imprecision, leaves=True, soft=soft, return_exact=True)
     assert exact.all()
     assert_allclose(levels, plain.robustness(X, target, imprecision, soft=soft), rtol=3e-4)
+
+
+@pytest.mark.parametrize(
+    ("classes", "local_set"),
+    [
+        (0, cp.Intervals([0.2, 0.3], [0.6, 0.9])),
+        (2, cp.Vertices([[0.1, 0.9], [0.5, 0.5], [1, 0]])),
+        (2, cp.Constraints([[1, -1]], [0.2])),
+        (2, cp.TotalVariation(0.3)),
+        (4, cp.TotalVariation(0.3)),
+    ],
+)
+def test_each_built_in_set_on_a_table(classes, local_set):
+    circuits, X = both(random_trees(18, classes, trees=2, depth=4)), random_rows(5, classes=classes)
+    block, plain = (pc.credal(local_set) for pc in circuits)
+    same(block.log_likelihood(X), plain.log_likelihood(X))
+    same(*(pc.probability({"colour": 1}, X) for pc in (block, plain)))
+    if classes:
+        same(block.predict_bounds(X, "y"), plain.predict_bounds(X, "y"))
+        assert_allclose(*(pc.robustness(X, "y", local_set) for pc in circuits), rtol=3e-4)
+
+
+@pytest.mark.parametrize("local_set", [SETS[0], SETS[2], cp.TotalVariation(0.1)])
+def test_the_table_of_a_fixed_level_changes_no_bit(local_set, monkeypatch):
+    X, trees = random_rows(6, 70), random_trees(19, depth=6)
+    pc = both(trees)[0]
+    pc.credal(cp.Contamination(0.5)).log_likelihood(X)
+    expected = pc.credal(local_set).log_likelihood(X)
+    monkeypatch.setattr(steps, "_FIXABLE", 0)
+    monkeypatch.setattr(steps, "_TOGETHER", 1)
+    found = both(trees)[0].credal(local_set).log_likelihood(X)
+    assert_array_equal([found.lower, found.upper], [expected.lower, expected.upper])
+
+
+@pytest.mark.parametrize("reading", [cp.GaussianError(0.08), cp.GaussianError(30), cp.Window(0.5)])
+def test_a_table_of_soft_readings_keeps_both_tails(reading):
+    X, soft = random_rows(7, 70), {"x": reading, "z": cp.GaussianError(0.3)}
+    block, plain = both(random_trees(20, trees=1, depth=5))
+    assert_allclose(
+        block.predict_proba(X, "y", soft), plain.predict_proba(X, "y", soft), rtol=1e-9, atol=1e-250
+    )
+    same(*(pc.credal(SETS[0]).log_likelihood(X, soft=soft) for pc in (block, plain)))
+
+
+def test_a_factor_whose_mean_is_zero_still_has_bounds():
+    block, plain = both(random_trees(21, depth=5))
+    masses = block.root().children[0].arrays.partition.bins.masses[SIZES[0] :]
+    factor = {"colour": [masses[1], -masses[0], 0, 0]}
+    same(*(pc.credal(SETS[0]).expectation(factor) for pc in (block, plain)))
 
 
 def test_the_precise_member_lies_in_sets_that_do_not_hold_the_weights():
@@ -249,7 +298,7 @@ def test_damaged_arrays_are_refused_or_still_a_distribution():
 def test_batches_groups_and_crowns_do_not_change_the_pooled_mean(exponent, categories, monkeypatch):
     """Trees deeper than their crowns, more of them than one group holds, and rows for several batches."""
     monkeypatch.setattr(steps, "_BATCH", 1000)
-    monkeypatch.setattr(steps, "_CROWN_CATEGORIES", categories)
+    monkeypatch.setattr(targets, "_CROWN_CATEGORIES", categories)
     trees = random_trees(15, trees=19, depth=12, exponent=exponent)
     X = np.vstack([random_rows(1, 150, missing=0), random_rows(2, 150, missing=0.5)])
     pooled = cp.Circuit(cp.Sum([trees]))

@@ -20,7 +20,6 @@ from credalpc.model.leaves.categorical import Categorical, look_up, lookup_table
 from credalpc.model.leaves.gaussian import Gaussian
 from credalpc.model.leaves.nested import Nested
 from credalpc.model.leaves.readings import log_reading, reading_settings, reading_size
-from credalpc.model.sets import ImpreciseDirichlet
 from credalpc.queries import steps
 from credalpc.queries.nested import NestedBlock
 from credalpc.queries.query import Channel, Query, Shape
@@ -171,7 +170,7 @@ class LeafSteps:
         elif emitted := self._emitted(block, channel, carried=False):
             value = emitted
         elif issubclass(family, Nested) and not self._mode.largest:
-            value = NestedBlock(table, block).value(self._builder, channel)
+            value = NestedBlock(table, block).value(self._builder, self._shape, channel)
         else:
             stack, offset = self._places[block]
             lower, upper = (
@@ -196,7 +195,7 @@ class LeafSteps:
         if emitted := self._emitted(block, None, carried=True):
             return emitted.lower
         if issubclass(self._layout.family(block), Nested):
-            return NestedBlock(self._table, block).carried(builder)
+            return NestedBlock(self._table, block).value(builder, self._shape, None, carried=True).lower
         return steps.combine_channels(
             builder, [self.value(block, channel) for channel in range(len(builder.inputs))]
         )
@@ -209,7 +208,7 @@ class LeafSteps:
         others = self._layout.scopes[block] & ~(0 if keyed is None else 1 << keyed)
         # A numerator's terms are in the first channel alone.
         split = 0 if channel == 1 and shape.target is None else shape.split
-        if others & (shape.weighed | split) or block in table.general or self._mode.largest:
+        if others & (shape.weighed | split) or self._mode.largest:
             return None
         if carried and shape.target is None:
             return None
@@ -217,8 +216,8 @@ class LeafSteps:
         if not carried:
             categories = [] if keyed is None else self._category_values(keyed, channel)
         unit = self._layout.unit_start[block] if block in table.sets else -1
-        counting = type(table.sets.get(block)) is ImpreciseDirichlet
-        return leaf.emit(Site(self._builder, variables, unit, counting, categories, self._pool(block)))
+        sets = table.inner.get(block)
+        return leaf.emit(Site(self._builder, variables, unit, sets, categories, self._pool(block)))
 
     def _pool(self, block: int) -> Floats | None:
         """The weights that a precise leaf's units have in its one reader, if that is a precise sum."""

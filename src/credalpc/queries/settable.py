@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from credalpc.engine.machine import SetArrays
 from credalpc.errors import CircuitError
 from credalpc.model.layout import LEAF, MIX, SUM, Layout
 from credalpc.model.leaves.categorical import Categorical
-from credalpc.model.leaves.nested import Nested
+from credalpc.model.leaves.nested import InnerSets, Nested
 from credalpc.model.sets import Contamination, ImpreciseDirichlet, LocalSet, check_level, is_built_in
 
 Imprecision = str | LocalSet
@@ -55,6 +56,8 @@ class SetTable:
         The imprecise blocks.
     general : set of blocks
         Those whose set is not the whole simplex.
+    inner : dict from block to InnerSets
+        Of the leaves that hold sums, where one share of the simplex does not describe those.
     dialled : bool
         Whether the sets grow from the precise circuit with the level, or are fixed.
     """
@@ -64,6 +67,7 @@ class SetTable:
         self.dialled = dialled
         self.sets: dict[int, LocalSet] = {}
         self.general: set[int] = set()
+        self.inner: dict[int, InnerSets] = {}
         self.plans: dict[Any, Any] = {}
         self._vertices: dict[int, Floats | None] = {}
         units = len(layout.counts) if sets else 1
@@ -131,6 +135,8 @@ class SetTable:
                 if not (self.dialled or local_set.centred):
                     self._members[block] = leaf.reweighted(lambda rows: inner_members(local_set, rows))
         self.sets[block] = local_set
+        if holds_sums and not simplex and isinstance(leaf := layout.leaf(block), Nested):
+            self.inner[block] = InnerSets(leaf, local_set, partial(self.minimizers, local_set))
 
     def _encode(self, block: int, local_set: LocalSet) -> None:
         rows = self.layout.weights(block)
@@ -158,6 +164,8 @@ class SetTable:
         return self.sets[block], self.original.weights(block)[unit - self.original.unit_start[block]]
 
     def _foreign(self, unit: int, values: Floats) -> Floats:
+        if sets := self.inner.get(self.original.block_of(unit)):
+            return sets.around.pick(sets, values)
         return self.minimizers(*self._set_and_weights(unit), values)
 
     def minimizers(self, local_set: LocalSet, weights: Floats, values: Floats) -> Floats:

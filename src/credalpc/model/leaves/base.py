@@ -37,7 +37,7 @@ class Site(NamedTuple):
     builder: Builder
     variables: list[int]  # the leaf's own, among the circuit's
     unit: int  # the circuit's number for its first unit, or -1 if the leaf is precise here
-    counting: bool  # whether it is under the imprecise Dirichlet model
+    sets: Any  # the `InnerSets` of a leaf that holds sums, or None
     # For each category of the `keyed` variable, the slot of its weight. These may be the program's inputs.
     categories: Slots
     # The weights of a precise sum that alone reads this precise leaf: every unit may give their mean.

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from credalpc.arrays import Floats, Ints
 from credalpc.data.variables import Variable
-from credalpc.engine.jit import jit
+from credalpc.engine.simd import LANES
 from credalpc.errors import CircuitError
 from credalpc.model.factors import Term
 from credalpc.model.leaves.histogram import bin_integrals
+from credalpc.model.leaves.locating import Located, Locator, locate_rows, tile_size
 from credalpc.model.leaves.normal import normal_expectation, normal_sample
 
 Codes = NDArray[np.int32]
@@ -110,15 +111,29 @@ class Bins:
         codes = np.arange(len(values)) - np.repeat(first, self.sizes)
         return np.where(np.repeat(self.tails > 0, self.sizes), values, codes)
 
-    def locate(self, rows: Floats) -> tuple[Codes, Floats]:
+    @cached_property
+    def densest(self) -> Ints:
+        """Where each variable's bin of the highest density lies in the flat arrays."""
+        columns = range(len(self.variables))
+        return np.array([self.offsets[j] + self.log_densities[self.span(j)].argmax() for j in columns])
+
+    def locator(self, shifts: Ints | None = None) -> Locator:
+        """What the compiled search reads, for one tile at a time. ``shifts`` are added to the codes."""
+        arrays = {name: getattr(self, name) for name in ("offsets", "edges", "tails", "log_densities")}
+        width = len(self.variables)
+        shifts = np.zeros(width, dtype=np.int64) if shifts is None else shifts
+        return Locator(features=width, shifts=shifts, batch=1, tile_size=tile_size(width), **arrays)
+
+    def locate(self, rows: Floats, shifts: Ints | None = None) -> tuple[Codes, Floats]:
         """Each cell's bin, (n, d), and the summed marginal log-density of each row's observed cells.
 
-        The bin is -1 for a missing cell and for an unknown category, which makes its row impossible.
+        The bin of a missing cell is -1. An unknown category makes its row impossible.
         """
-        rows = np.require(rows, np.float64, ["C", "W"])
-        codes, logs = np.empty(rows.shape, dtype=np.int32), np.zeros(len(rows))
-        _locate(rows, self.offsets, self.edges.copy(), self.tails.copy(), self.log_densities, codes, logs)
-        return codes, logs
+        locator, data = self.locator(shifts), np.require(rows, np.float64, ["C", "A"])
+        found = Located(rows=len(data), data=data, codes=np.empty(data.shape, dtype=np.int32))
+        found.logs, found.scratch = np.empty(len(data)), np.empty(3 * LANES)
+        locate_rows.call(locator.address, found.address)
+        return found.codes, found.logs
 
     def expectations(self, column: int, term: Term) -> tuple[Floats, Floats]:
         """``E[term | bin]`` as values, ``(1 or n, bins)``, and the log-scale of each row, ``(1 or n, 1)``."""
@@ -191,37 +206,3 @@ def _tail_expectation(edge: float, tail: float, term: Term) -> tuple[Floats, Flo
     noisy_scale = noisy_scale + (edge - centre) / tail + (term.spread / tail) ** 2 / 2
     unread = np.isnan(term.centre)
     return np.where(unread, values, noisy), np.where(unread, log_scale, noisy_scale)
-
-
-@jit
-def _locate(
-    rows: Floats,
-    offsets: Ints,
-    edges: Floats,
-    tails: Floats,
-    log_densities: Floats,
-    codes: Codes,
-    logs: Floats,
-) -> None:
-    for row in range(rows.shape[0]):
-        for column in range(rows.shape[1]):
-            value, first, last = rows[row, column], offsets[column], offsets[column + 1] - 1
-            codes[row, column] = -1
-            if value != value:
-                continue
-            if tails[column] == 0:
-                if not 0 <= value <= last - first:
-                    logs[row] = -math.inf
-                    continue
-                found = first + int(value)
-            else:
-                # A search without branches, whose steps the processor overlaps with the next column's.
-                found, length = first, last - first
-                while length > 1:
-                    half = length >> 1
-                    found += half * (edges[np.uint64(found + half - 1)] < value)
-                    length -= half
-                found += edges[found] < value
-                logs[row] -= max(edges[first] - value, value - edges[last - 1], 0.0) / tails[column]
-            codes[row, column] = found - first
-            logs[row] += log_densities[found]

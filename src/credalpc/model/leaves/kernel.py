@@ -16,7 +16,7 @@ from credalpc.engine.structs import address_of
 from credalpc.model.leaves import scoring
 from credalpc.model.leaves.base import Leaf, LeafBounds, Site, Terms, draw
 from credalpc.model.leaves.binned import Bins, Codes
-from credalpc.model.leaves.forest import walking
+from credalpc.model.leaves.locating import Locator, locate
 
 #: No two rows are further apart than this, so that distances add up exactly in 16 bits.
 LONGEST = 32767
@@ -175,15 +175,8 @@ class KernelDensity(Leaf):
         return cast(_Kernels, vars(self).setdefault("_kernels", own))
 
     @cached_property
-    def _locator(self) -> walking.Forest:
-        """What a forest's first step needs to find the bins of one tile of rows."""
-        arrays = {
-            name: getattr(self._parts[0], name) for name in ("offsets", "edges", "tails", "log_densities")
-        }
-        width = len(self.variables)
-        size = walking.DENSITY_SIZE + (width + 1) * LANES // 2
-        own = walking.Forest(features=width, shuffled=np.full(width, -1), batch=1, tile_size=size, **arrays)
-        return cast(walking.Forest, vars(self).setdefault("_locator", own))
+    def _locator(self) -> Locator:
+        return cast(Locator, vars(self).setdefault("_locator", self._parts[0].locator()))
 
     def __getstate__(self) -> dict[str, Any]:
         # Records hold addresses, which mean nothing in a copy.
@@ -197,7 +190,7 @@ class KernelDensity(Leaf):
         builder, record, locator = site.builder, self._kernels.record, self._locator
         tile, cost = builder.memory(locator.tile_size), record.size * (record.features + 16) // 4
         builder.step(
-            walking.locate,
+            locate,
             0,
             data=site.variables,
             option=locator.address,
@@ -304,8 +297,7 @@ class KernelDensity(Leaf):
         """Completes each row from the kernel that fits its observed cells best."""
         bins, own = self._parts[0], self._kernels
         owners, codes = np.repeat(np.arange(self.width), np.diff(own.starts)), bins.locate(rows)[0]
-        highest = [bins.log_densities[bins.span(column)].argmax() for column in range(len(self.variables))]
-        best = np.tile(highest, (len(rows), 1))
+        best = np.tile(bins.densest - bins.offsets[:-1], (len(rows), 1))
         for piece in self._pieces(len(rows)):
             scores = np.where(
                 owners == units[piece, np.newaxis], self._scores(codes[piece], True)[1], -math.inf

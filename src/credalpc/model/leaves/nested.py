@@ -1,29 +1,56 @@
 """Leaves that stand for a tree of sums and products, and so are bounded as a whole for any query."""
 
 from collections.abc import Callable, Sequence
-from typing import Final, Protocol, Self
+from dataclasses import dataclass, field
+from typing import Any, Final, NamedTuple, Self
 
-from credalpc.arrays import Floats, Ints
-from credalpc.model.leaves.base import Leaf, Terms
+from credalpc.arrays import Floats
+from credalpc.engine.program import Value
+from credalpc.model.leaves.base import Leaf, Site, Terms
+from credalpc.model.sets import LocalSet
 
-# ``choose(values, weights, counts, rows)`` has a line for each of some sums: the values of its terms, its
-# precise weights, its count, and the row of data that it serves. It gives the weights that minimise each line.
-Choose = Callable[[Floats, Floats, Floats, Ints], Floats]
 # Past this log-density, a wide number's exponent has no room for the small shifts that tell classes apart.
 FARTHEST: Final = -1e14
 
 
-class Question(Protocol):
+@dataclass(frozen=True, eq=False)
+class InnerSets:
+    """What each of a leaf's own sums ranges over, if that is not the whole simplex at one share for all.
+
+    Attributes
+    ----------
+    around : Nested
+        The leaf whose weights the sets lie around.
+    local_set : LocalSet
+        With `ImpreciseDirichlet`, each sum's share of the simplex falls with its own count.
+    minimizers : function of the weights and the values, each with a line per sum
+    cache : dict
+        For the leaf. It lasts as long as the programs that use these sets.
+    """
+
+    around: "Nested"
+    local_set: LocalSet
+    minimizers: Callable[[Floats, Floats], Floats]
+    cache: dict[str, Any] = field(default_factory=dict)
+
+
+class Question(NamedTuple):
     """Rows and terms, with a further function of the variables for each *channel*.
 
     An answer is about the sum of the channels' expectations, each times an input.
     """
 
-    def lowest(self, inputs: Floats, choose: Choose) -> tuple[Floats, Floats]:
-        """The lower end for ``inputs[:, 0]``, and the value of ``inputs[:, 1]`` under the same weights.
+    rows: Floats
+    terms: Terms
+    channels: Sequence[Terms] = ({},)
 
-        ``inputs`` is ``(rows, 2, channels)``. Returns ``(rows, 2, width)`` values and a log-scale per row.
-        """
+
+class Asking(NamedTuple):
+    """How a program comes by its questions. Columns are those of the leaf."""
+
+    question: Callable[[Any, Floats], Question]  # from the query and the circuit's rows
+    soft: set[int]  # the columns whose terms change from row to row
+    split: set[int]  # those that differ between the channels
 
 
 class Nested(Leaf):
@@ -31,14 +58,21 @@ class Nested(Leaf):
 
     imprecise_with = "sums"
 
-    def ask(self, rows: Floats, terms: Terms, channels: Sequence[Terms]) -> Question:
-        """Do the work that depends on neither the inputs nor the level of imprecision."""
+    def emit_question(self, site: Site, asking: Asking) -> Value:
+        """`emit` for any terms. ``site.categories`` has a slot for each channel, or none if there is no input."""
         raise NotImplementedError
 
     def attaining_inputs(
-        self, row: Floats, terms: Terms, channels: Sequence[Terms], inputs: Floats, choose: Choose, base: Self
+        self, question: Question, inputs: Floats, sets: InnerSets | None, odds: tuple[float, float]
     ) -> Self:
-        """``base``, with the weights that matter moved to attain the lower end for ``(width, channels)`` inputs."""
+        """This leaf, with the weights moved to attain one row's lower end for ``(width, channels)`` inputs.
+
+        ``odds`` are those of the sets to the weights, in a sum that is not counted or has a count of 1.
+        """
+        raise NotImplementedError
+
+    def pick(self, sets: InnerSets, request: Floats) -> Floats:
+        """Answer a step that has called Python about a set that it cannot search itself."""
         raise NotImplementedError
 
     def sum_sizes(self) -> set[int]:

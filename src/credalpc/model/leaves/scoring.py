@@ -13,7 +13,7 @@ from credalpc.engine.frame import Frame, Step, write
 from credalpc.engine.kernel import Kernel, inline
 from credalpc.engine.simd import LANES, any_lane, load, maximum, splat, store
 from credalpc.engine.structs import Integers, Reals, Record, SmallIntegers, call
-from credalpc.model.leaves.forest.walking import as_integers, casting, codes_of
+from credalpc.model.leaves.locating import as_integers, casting, codes_of
 
 #: The kernels whose distances, as 16-bit integers, are added up together in registers.
 BLOCK: Final = 128
@@ -187,7 +187,7 @@ def score(kernels: Kernels, batch: Batch) -> None:
 
 @Kernel
 def density(frame: Frame, step: Step) -> None:
-    """Write each unit's density, from the tile that `walking.locate` left at ``stride`` in the memory.
+    """Write each unit's density, from the tile that `locating.locate` left at ``stride`` in the memory.
 
     The step's own memory holds a `Batch` in its first vector, then the totals, the scores and the scratch.
     """

@@ -1,104 +1,204 @@
 """Completing rows from one tree each: first a cell, then a class and a value of each feature within it."""
 
-from dataclasses import replace
+import math
+from functools import cached_property
 
 import numpy as np
 
 from credalpc.arrays import Floats, Ints
 from credalpc.engine.jit import jit
+from credalpc.engine.kernel import Kernel, inline
+from credalpc.engine.structs import Integers, Reals, Record, SmallIntegers, call
 from credalpc.model.leaves.base import Terms, draw
 from credalpc.model.leaves.binned import Codes
-from credalpc.model.leaves.forest.general import ForestQuestion
-from credalpc.model.leaves.forest.nodes import CHILD, FEATURE, Weighted
-from credalpc.model.leaves.forest.tapes import Evidence
+from credalpc.model.leaves.forest import forks as forking
+from credalpc.model.leaves.forest.evidence import Evidence
+from credalpc.model.leaves.forest.forks import (
+    CELL_NODES,
+    HALF,
+    SLOT_MASK,
+    VALUES,
+    Forks,
+    cell_count,
+    entries,
+    part,
+)
+from credalpc.model.leaves.forest.nodes import CHILD, FEATURE, Weighted, frozen
+from credalpc.model.leaves.forest.record import Forest
+from credalpc.model.leaves.locating import casting
+from credalpc.model.leaves.nested import Question
+
+_as_forks = casting(Forks.numba_type)
 
 
-def _random_cells(forest: Weighted, trees: Ints, rng: np.random.Generator) -> Ints:
-    """A cell of each tree when nothing is known, which takes a single path."""
-    nodes, at = forest.partition.nodes, forest.partition.starts[trees]
-    while len(moving := np.flatnonzero(nodes[at, FEATURE] >= 0)):
-        left = nodes[at[moving], CHILD]
-        at[moving] = left + (rng.random(len(left)) >= forest.weight[left])
-    return at
+class _Choice(Record):
+    """Rows that each get one cell of their own tree."""
+
+    forks: int  # the address of a record to work in
+    unfold: int
+    rows: int
+    trees: Integers
+    codes: SmallIntegers
+    labels: Reals
+    opens: Reals  # per node, the weight of its branch where the row can take both
+    shares: Reals  # per row, how far into the total mass its cell lies, or -1 for the heaviest cell and class
+    cells: Integers
+    masses: Reals
 
 
-def _best_cells(
-    evidence: Evidence, labels: Floats, rows: Ints, trees: Ints, rng: np.random.Generator | None
-) -> tuple[Ints, Floats]:
-    """For each row and its tree, a cell drawn by its mass or else the heaviest one, and its log-mass."""
-    forest, cells, logs = evidence.forest, np.empty(len(rows), dtype=np.int64), np.empty(len(rows))
-    for tape in evidence.tapes(rows, trees):
-        pairs, nodes = tape.pair[tape.cells], tape.node[tape.cells]
-        joint = forest.classes[forest.partition.nodes[nodes, CHILD]] * labels[rows[pairs]]
-        masses = (
-            tape.mass[tape.cells] * tape.factors[:, 0] * (joint.sum(axis=1) if rng else joint.max(axis=1))
+@inline
+def _weigh_cells(forest: Forest, choice: _Choice, forks: Forks, row: int) -> float:
+    """Replace the cells' factors by their masses, and return the total."""
+    weights, labels, total = part(forest, forks, VALUES), choice.labels + row * forest.classes, 0.0
+    branches, opens = entries(forest, forks, forking.BRANCHES), entries(forest, forks, forking.OPENS)
+    for slot in range(1 + 2 * forks.open_count):
+        weights[slot] = 1.0
+    for index in range(forks.branch_count):
+        weights[branches[index] & SLOT_MASK] *= forest.weight[branches[index] >> HALF]
+    for index in range(2 * forks.open_count):
+        entry = opens[index >> 1]
+        weights[1 + index] *= weights[entry & SLOT_MASK] * choice.opens[(entry >> HALF) + (index & 1)]
+    for index in range(cell_count(forks)):
+        probabilities, own = forest.probabilities + (forks.cells[index] >> HALF) * forest.classes, 0.0
+        for code in range(forest.classes):
+            joint = probabilities[code] * labels[code]
+            own = max(own, joint) if choice.shares[row] < 0 else own + joint
+        forks.factors[index] *= own * weights[forks.cells[index] & SLOT_MASK]
+        total += forks.factors[index]
+    return total
+
+
+@Kernel
+def _choose(forest: Forest, choice: _Choice) -> None:
+    forks = _as_forks(choice.forks)
+    for row in range(choice.rows):
+        forks.codes, forks.row, forks.roots = choice.codes + row * forest.features, row, 0
+        forking.plant(forest, forks, choice.trees[row], forest.starts[choice.trees[row]])
+        forks.roots = 1
+        call(choice.unfold, forest, forks)
+        left, best = _weigh_cells(forest, choice, forks, row) * choice.shares[row], 0
+        for index in range(cell_count(forks)):
+            mass = forks.factors[index]
+            if mass > forks.factors[best] if choice.shares[row] < 0 else left >= 0 and mass > 0:
+                best, left = index, left - mass
+        choice.cells[row] = entries(forest, forks, CELL_NODES)[best] >> HALF
+        choice.masses[row] = forks.factors[best]
+
+
+class Completion:
+    """Draws and modes of one forest."""
+
+    def __init__(self, forest: Weighted) -> None:
+        self._forest, self._partition, self._bins = forest, forest.partition, forest.partition.bins
+        self._record = Forest(
+            **forest.fields, parents=self._partition.parents, most=self._partition.largest + 2
         )
-        # Whichever exponential clock rings first does so in proportion to its rate.
-        scores = masses / rng.standard_exponential(len(masses)) if rng else masses
-        firsts = np.flatnonzero(np.diff(pairs, prepend=-1))
-        best = np.flatnonzero(scores == np.maximum.reduceat(scores, firsts)[pairs - pairs[0]])
-        with np.errstate(divide="ignore"):
-            cells[pairs[best]], logs[pairs[best]] = nodes[best], np.log(masses[best])
-    return cells, logs
 
+    def _cells(self, evidence: Evidence, codes: Codes, trees: Ints, opens: Floats, shares: Floats) -> _Choice:
+        record, count = self._record, len(trees)
+        work = np.empty(forking.work_size(record.most, record.features, 1))
+        forks = Forks(work=work, stride=1, tables=evidence.address, channels=1)
+        choice = _Choice(
+            forks=forks.address, unfold=forking.unfold.address, rows=count, trees=trees, codes=codes
+        )
+        choice.labels, choice.opens, choice.shares = evidence.labels, opens, shares
+        choice.cells, choice.masses = np.empty(count, dtype=np.int64), np.empty(count)
+        _choose.call(record.address, choice.address)
+        return choice
 
-def _bins_within(
-    forest: Weighted, column: int, table: Floats, trees: Ints, box: Ints, shares: Floats
-) -> Ints:
-    """The bin of one feature in each row's cell; see `_pick`."""
-    order = forest.partition.order(column)
-    chosen, orders = np.zeros(len(trees), dtype=np.int64), trees % len(order)
-    shuffled = bool(forest.partition.shuffled[column] >= 0)
-    _pick(np.array(table, order="C"), np.array(order, order="C"), orders, shuffled, box, shares, chosen)
-    return chosen
+    def _random_cells(self, trees: Ints, rng: np.random.Generator) -> Ints:
+        """A cell of each tree when nothing is known, which takes a single path."""
+        nodes, at = self._partition.nodes, self._partition.starts[trees]
+        while len(moving := np.flatnonzero(nodes[at, FEATURE] >= 0)):
+            left = nodes[at[moving], CHILD]
+            at[moving] = left + (rng.random(len(left)) >= self._forest.weight[left])
+        return at
 
+    def _bins_within(
+        self, column: int, table: Floats, trees: Ints, first: Ints, last: Ints, shares: Floats
+    ) -> Ints:
+        """The bin of one feature in each row's cell; see `_pick`."""
+        order, chosen = (
+            np.array(self._partition.order(column), order="C"),
+            np.zeros(len(trees), dtype=np.int64),
+        )
+        shuffled, box = (
+            bool(self._partition.shuffled[column] >= 0),
+            np.column_stack([first, last]).astype(np.int64),
+        )
+        _pick(np.array(table, order="C"), order, trees % len(order), shuffled, box, shares, chosen)
+        return chosen
 
-def sample(forest: Weighted, trees: Ints, rows: Floats, terms: Terms, rng: np.random.Generator) -> Floats:
-    question, bins = ForestQuestion(forest, rows, terms, [{}]), forest.partition.bins
-    labels, missing, result = question.labels[:, 0], np.isnan(rows), rows.copy()
-    cells = _random_cells(forest, trees, rng)
-    if len(informed := np.flatnonzero(~missing.all(axis=1) | bool(terms))):
-        cells[informed] = _best_cells(question.evidence, labels, informed, trees[informed], rng)[0]
-    boxes = np.stack(forest.partition.boxes(cells), axis=2)
-    for column in np.flatnonzero(missing.any(axis=0)).tolist():
-        if column == len(bins.variables):
-            values = draw(forest.classes[forest.partition.nodes[cells, CHILD]] * labels, rng).astype(
-                np.float64
-            )
+    def sample(self, trees: Ints, rows: Floats, terms: Terms, rng: np.random.Generator) -> Floats:
+        bins, missing, result = self._bins, np.isnan(rows), rows.copy()
+        evidence = Evidence(self._forest, Question(rows, terms))
+        if terms or not missing.all():
+            codes = self._partition.codes(rows)[0]
+            cells = self._cells(evidence, codes, trees, self._forest.weight, rng.random(len(rows))).cells
         else:
-            table = question.evidence.tables.get(
-                column, bins.masses[np.newaxis, np.newaxis, bins.span(column)]
-            )
-            chosen = _bins_within(
-                forest, column, table[:, 0], trees, boxes[:, column].copy(), rng.random(len(rows))
-            )
-            values = bins.draw(column, chosen, terms.get(column), rng)
-        result[:, column] = np.where(missing[:, column], values, rows[:, column])
-    return result
+            cells = self._random_cells(trees, rng)
+        first, last = self._partition.boxes(cells)
+        for column in np.flatnonzero(missing.any(axis=0)).tolist():
+            if column == len(bins.variables):
+                classes = self._forest.classes[self._partition.nodes[cells, CHILD]]
+                values = draw(classes * evidence.labels[:, 0], rng).astype(np.float64)
+            else:
+                own = evidence.weighings.get(column)
+                table = bins.masses[np.newaxis, bins.span(column)] if own is None else own.masses[:, 0]
+                chosen = self._bins_within(
+                    column, table, trees, first[:, column], last[:, column], rng.random(len(rows))
+                )
+                values = bins.draw(column, chosen, terms.get(column), rng)
+            result[:, column] = np.where(missing[:, column], values, rows[:, column])
+        return result
 
+    @cached_property
+    def _peaks(self) -> tuple[Ints, Floats]:
+        """Per node, its densest bin of the feature on which its parent splits; and the weight of its branch,
+        times the change in that density."""
+        partition, bins = self._partition, self._bins
+        children, features = partition.children(partition.splits), partition.nodes[partition.splits, FEATURE]
+        peaks = np.zeros(len(partition.nodes), dtype=np.int64)
+        for column in np.unique(features).tolist():
+            own = children[features == column].ravel()
+            trees, table = (
+                np.searchsorted(partition.starts, own, "right") - 1,
+                bins.log_densities[bins.span(column)],
+            )
+            first, last = partition.survey.spans[own].T
+            chosen = self._bins_within(column, table[np.newaxis], trees, first, last, -np.ones(len(own)))
+            peaks[own] = bins.offsets[column] + chosen
+        logs, opens = bins.log_densities[peaks[children]], self._forest.weight * partition.survey.gain
+        opens[children] *= np.exp(logs - logs.max(axis=1, keepdims=True))
+        return peaks, opens
 
-def mode(forest: Weighted, trees: Ints, rows: Floats) -> tuple[Floats, Floats]:
-    """A tree is selective, so its best cell holds its most probable completion."""
-    question, bins = ForestQuestion(forest, rows, {}, [{}]), forest.partition.bins
-    labels, missing, result, logs = question.labels[:, 0], np.isnan(rows), rows.copy(), question.log_scale
-    tables = {}
-    for column in np.flatnonzero(missing[:, : len(bins.variables)].any(axis=0)).tolist():
-        densities = bins.log_densities[bins.span(column)]
-        tables[column] = np.exp(densities - densities.max())[np.newaxis, np.newaxis]
-        logs = logs + missing[:, column] * densities.max()
-    evidence = replace(question.evidence, tables=tables, largest=True)
-    cells, masses = _best_cells(evidence, labels, np.arange(len(rows)), trees, None)
-    boxes = np.stack(forest.partition.boxes(cells), axis=2)
-    for column, table in tables.items():
-        own = np.flatnonzero(missing[:, column])
-        chosen = _bins_within(
-            forest, column, table[:, 0], trees[own], boxes[own, column], np.full(len(own), -1.0)
+    def mode(self, trees: Ints, rows: Floats) -> tuple[Floats, Floats]:
+        """A tree is selective, so its best cell holds its most probable completion."""
+        partition, bins, (peaks, opens) = self._partition, self._bins, self._peaks
+        (codes, logs), features = partition.codes(rows), len(bins.variables)
+        choice = self._cells(
+            Evidence(self._forest, Question(rows, {})), codes, trees, opens, -np.ones(len(rows))
         )
-        result[own, column] = bins.peaks[bins.span(column)][chosen]
-    if rows.shape[1] > len(bins.variables):
-        best = forest.classes[forest.partition.nodes[cells, CHILD]].argmax(axis=1)
-        result[:, -1] = np.where(missing[:, -1], best, rows[:, -1])
-    return result, logs + masses
+        chosen = np.full(codes.shape, -1)
+        _deepest(frozen(partition.nodes), partition.parents, peaks, choice.cells, chosen)
+        values = bins.peaks[np.where(chosen < 0, bins.densest, chosen)]
+        classes = self._forest.classes[partition.nodes[choice.cells, CHILD]].argmax(axis=1)
+        values = np.column_stack([values, classes]) if rows.shape[1] > features else values
+        with np.errstate(divide="ignore"):
+            logs += np.log(choice.masses) + (codes < 0) @ bins.log_densities[bins.densest]
+        return np.where(np.isnan(rows), values, rows), logs
+
+
+@jit
+def _deepest(nodes: Codes, parents: Codes, peaks: Ints, cells: Ints, chosen: Ints) -> None:
+    """For each cell and feature, the peak of the last branch on that feature above the cell."""
+    for row, cell in enumerate(cells):
+        node = cell
+        while parents[node] >= 0:
+            feature = nodes[parents[node], FEATURE]
+            if chosen[row, feature] < 0:
+                chosen[row, feature] = peaks[node]
+            node = parents[node]
 
 
 @jit
@@ -114,7 +214,7 @@ def _pick(
             box[row, 1],
         )
         start, stop = (0, len(table)) if shuffled else (first, last + 1)
-        total, best = 0.0, -1.0
+        total, best = 0.0, -math.inf
         for code in range(start, stop):
             if first <= positions[code] <= last:
                 total += table[code]

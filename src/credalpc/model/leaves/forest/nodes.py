@@ -10,6 +10,7 @@ from credalpc.arrays import Floats, Ints
 from credalpc.engine.jit import jit
 from credalpc.errors import CircuitError
 from credalpc.model.leaves.binned import Bins, Codes
+from credalpc.model.leaves.forest.record import SHUFFLED
 
 Array = TypeVar("Array", bound=np.ndarray[Any, Any])
 
@@ -31,12 +32,15 @@ class Survey(NamedTuple):
         The marginal mass of a node's parent over its own: how much cutting raises the density.
     inverse : (nodes,) array
         The product of the gains from the root down.
-    depths : (trees,) array
+    spans : (nodes, 2) array
+        The first and the last position that a node holds of the feature on which its parent splits.
+    depths : (nodes,) array
     """
 
     gain: Floats
     inverse: Floats
-    depths: Ints
+    spans: Codes
+    depths: Codes
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +70,15 @@ class Partition:
         return np.where(sizes > 0, sizes.cumsum() - sizes, -1)
 
     @cached_property
+    def shifts(self) -> Ints:
+        """What kernels want added to each feature's codes."""
+        return np.where(self.shuffled >= 0, SHUFFLED + self.shuffled, 0)
+
+    def codes(self, rows: Floats) -> tuple[Codes, Floats]:
+        """`Bins.locate` for the features of some rows, with those shifts."""
+        return self.bins.locate(rows[:, : len(self.shifts)], self.shifts)
+
+    @cached_property
     def largest(self) -> int:
         """The number of nodes in the largest tree."""
         return int(np.diff(self.starts).max())
@@ -74,8 +87,7 @@ class Partition:
     def parents(self) -> Codes:
         """Each node's parent, -1 at a root."""
         parents = np.full(len(self.nodes), -1, dtype=np.int32)
-        splits = np.flatnonzero(self.nodes[:, FEATURE] >= 0)
-        parents[self.nodes[splits, CHILD]] = parents[self.nodes[splits, CHILD] + 1] = splits
+        parents[self.children(self.splits)] = self.splits[:, np.newaxis]
         return parents
 
     def order(self, column: int) -> Codes:
@@ -86,15 +98,17 @@ class Partition:
     def boxes(self, nodes: Ints) -> tuple[Ints, Ints]:
         """The first and the last position of each feature within each of some nodes."""
         first = np.zeros((len(nodes), len(self.bins.variables)), dtype=np.int64)
-        last, rows = first + self.bins.sizes - 1, np.arange(len(nodes))
-        while (inner := self.parents[nodes] >= 0).any():
-            rows, nodes, parents = rows[inner], nodes[inner], self.parents[nodes[inner]]
-            feature, threshold, left = self.nodes[parents].T
-            at = rows, feature
-            first[at] = np.maximum(first[at], np.where(nodes == left, 0, threshold + 1))
-            last[at] = np.minimum(last[at], np.where(nodes == left, threshold, last[at]))
-            nodes = parents.astype(np.int64)
+        last = first + self.bins.sizes - 1
+        _narrow(frozen(self.nodes), self.parents, self.survey.spans, nodes, first, last)
         return first, last
+
+    def children(self, splits: Ints) -> Ints:
+        """The two children of each of some splits."""
+        return np.asarray(self.nodes[splits, CHILD, np.newaxis] + np.arange(2))
+
+    @cached_property
+    def splits(self) -> Ints:
+        return np.flatnonzero(self.nodes[:, FEATURE] >= 0)
 
     @cached_property
     def survey(self) -> Survey:
@@ -106,11 +120,14 @@ class Partition:
             if (np.sort(self.order(column), axis=1) != np.arange(bins.sizes[column])).any():
                 name = bins.variables[column].name
                 raise CircuitError(f"each tree needs its own position for every category of {name!r}")
-        survey = Survey(np.zeros(count), np.zeros(count), np.zeros(len(self.starts) - 1, dtype=np.int64))
+        survey = Survey(
+            np.zeros(count), np.zeros(count), np.zeros((count, 2), np.int32), np.zeros(count, np.int32)
+        )
         arrays = frozen(self.nodes), frozen(self.positions), frozen(bins.masses)
-        stack = np.empty((self.largest + 3, 5), dtype=np.int64)
+        stack = np.empty((self.largest + 3, 4), dtype=np.int64)
         box, below = np.empty((len(bins.sizes), 2), dtype=np.int64), np.empty(len(bins.masses))
-        bad = _survey(*arrays, self.starts, bins.offsets, self.shuffled, stack, box, below, *survey)
+        parts: tuple[Any, ...] = survey
+        bad = _survey(*arrays, self.starts, bins.offsets, self.shuffled, stack, box, below, *parts)
         if bad < 0 and not survey.gain.all():
             bad = int(survey.gain.argmin())
         if bad >= 0:
@@ -139,6 +156,24 @@ class Weighted:
     count: Floats
     classes: Floats
 
+    @cached_property
+    def fields(self) -> dict[str, Any]:
+        """Those of a `record.Forest` that every kernel may read."""
+        partition, classes = self.partition, self.classes
+        certain = (classes.max(axis=1) == 1) & (np.count_nonzero(classes, axis=1) == 1)
+        return {
+            "trees": len(partition.starts) - 1,
+            "features": len(partition.bins.variables),
+            "classes": classes.shape[1],
+            "categories": partition.positions.shape[1],
+            "probabilities": classes,
+            "certain": np.where(certain, classes.argmax(axis=1), -1).astype(np.int32),
+            "weight": self.weight,
+            "count": self.count,
+            **{name: getattr(partition.survey, name) for name in ("gain", "inverse", "spans")},
+            **{name: getattr(partition, name) for name in ("starts", "nodes", "positions", "shuffled")},
+        }
+
 
 def shuffled_sizes(bins: Bins) -> Ints:
     """Per feature, how many of its bins each tree puts in an order of its own."""
@@ -150,6 +185,18 @@ def frozen(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+@jit
+def _narrow(nodes: Codes, parents: Codes, spans: Codes, ends: Ints, first: Ints, last: Ints) -> None:
+    """Cut a box down by each branch above its node."""
+    for index, end in enumerate(ends):
+        node = end
+        while parents[node] >= 0:
+            feature = nodes[parents[node], FEATURE]
+            first[index, feature] = max(first[index, feature], spans[node, 0])
+            last[index, feature] = min(last[index, feature], spans[node, 1])
+            node = parents[node]
 
 
 @jit
@@ -165,13 +212,14 @@ def _survey(
     below: Floats,
     gain: Floats,
     inverse: Floats,
-    depths: Ints,
+    spans: Codes,
+    depths: Codes,
 ) -> int:
     """Visit each tree depth first, and return a node that is not valid, or -1.
 
     An entry of the stack sets one feature's interval, then visits its node unless that is -1.
     """
-    for tree in range(len(depths)):
+    for tree in range(len(starts) - 1):
         for feature in range(len(shuffled)):
             if tree == 0 or shuffled[feature] >= 0:
                 first, last = offsets[feature], offsets[feature + 1] - 1
@@ -183,12 +231,11 @@ def _survey(
                     below[place + 1] += below[place]
         root, size = starts[tree], 1
         gain[root] = inverse[root] = 1.0
-        stack[0, 0], stack[0, 1], stack[0, 2], stack[0, 3], stack[0, 4] = root, 0, box[0, 0], box[0, 1], 0
+        stack[0, 0], stack[0, 1], stack[0, 2], stack[0, 3] = root, 0, box[0, 0], box[0, 1]
         while size:
             size -= 1
-            node, feature, depth = stack[size, 0], stack[size, 1], stack[size, 4]
+            node, feature = stack[size, 0], stack[size, 1]
             box[feature, 0], box[feature, 1] = stack[size, 2], stack[size, 3]
-            depths[tree] = max(depths[tree], depth)
             if node < 0 or nodes[node, FEATURE] == -1:
                 continue
             feature, left = nodes[node, FEATURE], nodes[node, CHILD]
@@ -203,12 +250,11 @@ def _survey(
             inverse[left], inverse[left + 1] = inverse[node] * gain[left], inverse[node] * gain[left + 1]
             if not (inverse[left] + inverse[left + 1]) * _LEAST_MASS < 1:
                 return int(node)
+            spans[left, 0], spans[left, 1] = first - offsets[feature], cut - offsets[feature]
+            spans[left + 1, 0], spans[left + 1, 1] = spans[left, 1] + 1, last - offsets[feature]
+            depths[left] = depths[left + 1] = depths[node] + 1
             for turn in range(3):
-                stack[size, 0], stack[size, 1], stack[size, 4] = (
-                    left + 2 - turn if turn else -1,
-                    feature,
-                    depth + 1,
-                )
+                stack[size, 0], stack[size, 1] = left + 2 - turn if turn else -1, feature
                 stack[size, 2], stack[size, 3] = cut + 1 if turn == 1 else first, cut if turn == 2 else last
                 size += 1
     return -1

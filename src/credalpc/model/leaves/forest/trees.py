@@ -1,6 +1,6 @@
 """The forest block: a generative tree for each unit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -13,12 +13,12 @@ from credalpc.data.variables import Variable
 from credalpc.engine.program import Value
 from credalpc.model.leaves.base import Site, Terms
 from credalpc.model.leaves.binned import Bins
-from credalpc.model.leaves.forest import completion
+from credalpc.model.leaves.forest.completion import Completion
 from credalpc.model.leaves.forest.expansion import expand
-from credalpc.model.leaves.forest.general import ForestQuestion
 from credalpc.model.leaves.forest.nodes import CHILD, FEATURE, Partition, Weighted, shuffled_sizes
 from credalpc.model.leaves.forest.steps import ForestSteps
-from credalpc.model.leaves.nested import Choose, Nested
+from credalpc.model.leaves.forest.witness import member
+from credalpc.model.leaves.nested import Asking, InnerSets, Nested, Question
 from credalpc.model.nodes import Node
 from credalpc.model.sets import TOLERANCE, are_weights
 
@@ -169,21 +169,24 @@ class Trees(Nested):
     def emit(self, site: Site) -> Value:
         return self._steps.emit(site)
 
-    def ask(self, rows: Floats, terms: Terms, channels: Sequence[Terms]) -> ForestQuestion:
-        return ForestQuestion(self.arrays, rows, terms, channels)
+    def emit_question(self, site: Site, asking: Asking) -> Value:
+        return self._steps.emit_question(site, asking)
+
+    def pick(self, sets: InnerSets, request: Floats) -> Floats:
+        # A lane that holds no cell, or whose search has ended, may hold anything.
+        values, rows = np.where(np.isfinite(request), request, 0.0)[:, :-1], request[:, -1].astype(np.int64)
+        return np.column_stack([sets.minimizers(self.arrays.classes[rows], values), rows])
 
     def attaining_inputs(
-        self, row: Floats, terms: Terms, channels: Sequence[Terms], inputs: Floats, choose: Choose, base: Self
+        self, question: Question, inputs: Floats, sets: InnerSets | None, odds: tuple[float, float]
     ) -> Self:
-        splits, branches, cells, classes = self.ask(row, terms, channels).member(inputs, choose)
+        weight, cells, classes = member(self.arrays, question, inputs, sets, odds)
         moved = self.restore(
-            self.variables, self.width, np.append(base.parameters, classes), base.structure.copy()
+            self.variables, self.width, np.append(self.parameters, classes), self.structure.copy()
         )
-        nodes = moved.arrays.partition.nodes
-        moved.arrays.weight[nodes[splits, CHILD, np.newaxis] + np.arange(2)] = branches
+        moved.arrays.weight[:], moved.name = weight, self.name
         # Cells may share a row of probabilities, so each one that moves gets its own.
-        nodes[cells, CHILD] = len(base.arrays.classes) + np.arange(len(cells))
-        moved.name = self.name
+        moved.arrays.partition.nodes[cells, CHILD] = len(self.arrays.classes) + np.arange(len(cells))
         return moved
 
     def sum_sizes(self) -> set[int]:
@@ -191,8 +194,8 @@ class Trees(Nested):
 
     def reweighted(self, change: Callable[[Floats], Floats]) -> Floats:
         copy = self.restore(self.variables, self.width, self.parameters.copy(), self.structure)
-        arrays, nodes = copy.arrays, copy.arrays.partition.nodes
-        if len(children := nodes[nodes[:, FEATURE] >= 0, CHILD, np.newaxis] + np.arange(2)):
+        arrays, partition = copy.arrays, copy.arrays.partition
+        if len(children := partition.children(partition.splits)):
             arrays.weight[children] = change(arrays.weight[children])
         if arrays.classes.shape[1] > 1:
             arrays.classes[:] = change(arrays.classes)
@@ -210,8 +213,12 @@ class Trees(Nested):
             "parameters": weights + len(bins.masses),
         }
 
+    @cached_property
+    def _completion(self) -> Completion:
+        return Completion(self.arrays)
+
     def sample(self, units: Ints, rows: Floats, terms: Terms, rng: np.random.Generator) -> Floats:
-        return completion.sample(self.arrays, units, rows, terms, rng)
+        return self._completion.sample(units, rows, terms, rng)
 
     def mode(self, units: Ints, rows: Floats) -> tuple[Floats, Floats]:
-        return completion.mode(self.arrays, units, rows)
+        return self._completion.mode(units, rows)
