@@ -10,6 +10,7 @@ import pytest
 from scipy import stats
 
 import credalpc as cp
+from credalpc.model.factors import Term
 
 
 def shared_dag():
@@ -157,3 +158,11 @@ def test_soft_evidence_at_the_edges():
 def test_a_slip_is_named(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_the_worst_mean_is_found_where_two_dips_nearly_tie():
+    # One dip is at the end of the range, and the deeper one lies between the points of a coarse grid.
+    term, means = Term(function=lambda x: 1e-7 * -x - np.cos(4 * (x + 1))), np.linspace(-1, 1, 200_001)
+    truth = 1e-7 * -means - np.exp(-8) * np.cos(4 * (means + 1))
+    found = cp.Gaussian("x").expectation(np.full((1, 1), np.nan), {0: term}, np.ones((1, 1)))
+    assert found.lower * np.exp(found.log_scale) == pytest.approx(truth.min(), rel=1e-7)

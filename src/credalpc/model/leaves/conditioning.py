@@ -14,9 +14,9 @@ import numpy as np
 from credalpc.arrays import Bools, Floats
 from credalpc.model.factors import Term
 from credalpc.model.leaves.normal import normal_expectation
+from credalpc.model.leaves.zooming import extreme_point
 
 LOG_TAU = math.log(2 * math.pi)
-_GRID, _ZOOMS = 33, 6
 _BISECTIONS = 64
 
 
@@ -100,20 +100,17 @@ class Reading:
         """
         white, std = times(self.whitening, values), np.sqrt(self.covariance[..., column, column])
         distance, centre = np.linalg.norm(white, axis=-1), origin + unit * self.mean(values)[..., column]
-        best, reach = np.zeros((1, *radius.shape)), math.pi / 2
-        for _ in range(_ZOOMS):
-            angles = (best + np.linspace(-reach, reach, _GRID)[:, None, None]).clip(-math.pi / 2, math.pi / 2)
+
+        def moved(angles: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+            """The expectation and its log-scale, then the moves along the variable and towards the readings."""
             along, across = radius * np.sin(angles), radius * np.cos(angles) * self.seen.any(axis=-1)
             value, log_scale = normal_expectation(centre + unit * std * along, unit * std, term)
-            sign = np.where(log_scale > -math.inf, np.sign(value), 0.0) * end
-            closer = np.where(sign > 0, -across, np.minimum(across, distance))
-            with np.errstate(divide="ignore", invalid="ignore"):
-                size = sign * (np.log(abs(value)) + log_scale - (distance - closer) ** 2 / 2)
-            index = np.lexsort((np.where(sign == 0, 0.0, size), sign), axis=0)[:1]
-            best, reach = np.take_along_axis(angles, index, axis=0), reach * 2 / (_GRID - 1)
-        along, closer = (
-            np.take_along_axis(part, index, axis=0)[0, ..., np.newaxis] for part in (along, closer)
-        )
+            closer = np.where(value * end > 0, -across, np.minimum(across, distance))
+            return value, log_scale - (distance - closer) ** 2 / 2, along, closer
+
+        right = np.full(radius.shape, math.pi / 2)
+        angle = extreme_point(lambda angles: moved(angles)[:2], -right, right, end)
+        along, closer = (part[..., np.newaxis] for part in moved(angle)[2:])
         toward = np.where(distance[..., np.newaxis] > 0, white, self.seen)
         toward = toward / np.maximum(np.linalg.norm(toward, axis=-1, keepdims=True), 1e-300)
         return np.asarray(

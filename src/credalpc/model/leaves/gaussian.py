@@ -16,10 +16,9 @@ from credalpc.model.factors import Term
 from credalpc.model.leaves.base import Leaf, LeafBounds, Terms
 from credalpc.model.leaves.fitting import RESOLUTION, Exponential, Scales
 from credalpc.model.leaves.normal import normal_expectation, normal_sample
+from credalpc.model.leaves.zooming import best_of, extreme_point
 
 _HALF = math.sqrt(0.5)
-# A term's expectation is smooth on the scale of a deviation, so a grid that zooms in finds its extremes.
-_GRID, _ZOOMS = 17, 7
 
 
 @Kernel
@@ -108,23 +107,16 @@ class Gaussian(Leaf):
         first, last = self.mean - epsilon * self.std, self.mean + epsilon * self.std
         bounded = np.isfinite(term.low) | np.isfinite(term.high)
         parts = (term.power > 0) + bool(np.any(bounded)) + (term.centre is not None)
-        if term.function is None and parts <= 1:
-            # A power, an interval or a noisy reading alone has one turning point.
-            with np.errstate(invalid="ignore"):
-                turn = np.nan_to_num((term.low + term.high) / 2 if term.centre is None else term.centre)
-            return self._best(np.stack([first, last, np.clip(turn, first, last)]), term, end)
-        best, reach = (first + last) / 2, (last - first) / 2
-        for _ in range(_ZOOMS):
-            grid = best + np.linspace(-1, 1, _GRID)[:, np.newaxis, np.newaxis] * reach
-            best, reach = self._best(np.clip(grid, first, last), term, end), reach * 2 / (_GRID - 1)
-        return best
 
-    def _best(self, means: Floats, term: Term, end: int) -> Floats:
-        value, log_scale = normal_expectation(means, self.std, term)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            sign = np.where(log_scale > -math.inf, np.sign(value), 0.0) * end
-            size = np.where(sign == 0, 0.0, sign * (np.log(abs(value)) + log_scale))
-        return np.asarray(np.take_along_axis(means, np.lexsort((size, sign), axis=0)[:1], axis=0)[0])
+        def expectation(means: Floats) -> tuple[Floats, Floats]:
+            return normal_expectation(means, self.std, term)
+
+        if term.function is not None or parts > 1:
+            return extreme_point(expectation, first, last, end)
+        # A power, an interval or a noisy reading alone has one turning point.
+        with np.errstate(invalid="ignore"):
+            turn = np.nan_to_num((term.low + term.high) / 2 if term.centre is None else term.centre)
+        return best_of(expectation, np.stack([first, last, np.clip(turn, first, last)]), end)
 
     def expectation(self, rows: Floats, terms: Terms, epsilon: Floats) -> LeafBounds:
         if not epsilon.any():
