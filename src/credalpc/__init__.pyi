@@ -52,7 +52,7 @@ from .model.leaves.categorical import Categorical as Categorical
 from .model.leaves.categorical import Indicator as Indicator
 from .model.leaves.gaussian import Gaussian as Gaussian
 from .model.leaves.histogram import Histogram as Histogram
-from .model.leaves.multivariate import MultivariateGaussian as MultivariateGaussian
+from .model.leaves.multivariate.leaf import MultivariateGaussian as MultivariateGaussian
 from .model.leaves.poisson import Poisson as Poisson
 from .model.nodes import Mix as Mix
 from .model.nodes import Outer as Outer

@@ -6,7 +6,7 @@ from scipy.stats import multivariate_normal
 
 import credalpc as cp
 from credalpc.data.variables import Variable
-from credalpc.model.leaves.gaps import fill_gaps
+from credalpc.model.leaves.multivariate.gaps import fill_gaps
 from credalpc.train.data import TrainingSet
 
 COVARIANCE = np.array([[1.0, 0.9, 0.2], [0.9, 1.0, 0.0], [0.2, 0.0, 2.0]])

@@ -9,8 +9,8 @@ import numpy as np
 from credalpc.arrays import Floats, Ints
 from credalpc.learn.base import Structure
 from credalpc.model.leaves.categorical import Categorical, Indicator
-from credalpc.model.leaves.gaps import fill_gaps
-from credalpc.model.leaves.multivariate import MultivariateGaussian
+from credalpc.model.leaves.multivariate.gaps import fill_gaps
+from credalpc.model.leaves.multivariate.leaf import MultivariateGaussian
 from credalpc.model.nodes import Node, Sum
 from credalpc.recipes import check_range, check_whole
 from credalpc.train.data import TrainingSet

@@ -7,7 +7,7 @@ from credalpc.model.leaves.forest.trees import Trees
 from credalpc.model.leaves.gaussian import Gaussian
 from credalpc.model.leaves.histogram import Histogram
 from credalpc.model.leaves.kernel import KernelDensity
-from credalpc.model.leaves.multivariate import MultivariateGaussian
+from credalpc.model.leaves.multivariate.leaf import MultivariateGaussian
 from credalpc.model.leaves.poisson import Poisson
 
 FAMILIES: dict[str, type[Leaf]] = {

@@ -16,14 +16,20 @@ from credalpc.engine.program import Slots, Value
 from credalpc.engine.simd import LANES
 from credalpc.errors import CircuitError, IntractableError
 from credalpc.model.factors import Term
-from credalpc.model.leaves import mahalanobis
 from credalpc.model.leaves.base import Leaf, LeafBounds, Site, Terms
-from credalpc.model.leaves.conditioning import LOG_TAU, Reading, is_power, product_expectation, times
 from credalpc.model.leaves.fitting import RESOLUTION, Scales
-from credalpc.model.leaves.gaps import fill_gaps, filled
-from credalpc.model.leaves.mahalanobis import FARTHEST, LEAST_PIVOT
+from credalpc.model.leaves.multivariate import mahalanobis
+from credalpc.model.leaves.multivariate.conditioning import (
+    LOG_TAU,
+    Reading,
+    is_power,
+    product_expectation,
+    times,
+)
+from credalpc.model.leaves.multivariate.gaps import fill_gaps, filled
+from credalpc.model.leaves.multivariate.mahalanobis import FARTHEST, LEAST_PIVOT
+from credalpc.model.leaves.multivariate.rectangles import log_rectangle
 from credalpc.model.leaves.normal import normal_sample
-from credalpc.model.leaves.rectangles import log_rectangle
 from credalpc.model.nodes import numbers
 
 # The most matrix entries that array code works on at once, and the most moments behind one product of powers.

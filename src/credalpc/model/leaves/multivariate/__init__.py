@@ -1,0 +1,1 @@
+"""The normal distribution over several variables."""
