@@ -15,7 +15,6 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from credalpc.engine.jit import jit
-from credalpc.engine.structs import address_of
 
 Reals = NDArray[Any]
 
@@ -24,12 +23,6 @@ LANES = 64
 #: Bytes of one row in a block. Narrower processors have a quarter of the room in their registers.
 _SPAN = 256 if binding.get_host_cpu_features().get("avx512f") else 64
 _DOT_LANES = 16
-
-
-def aligned_zeros(rows: int, lanes: int, dtype: type) -> Reals:
-    """A matrix that starts on a cache line."""
-    memory: Reals = np.zeros(rows * lanes + 64, dtype)
-    return memory[-address_of(memory) % 64 // memory.itemsize :][: rows * lanes].reshape(rows, lanes)
 
 
 def _primitive(typer: Callable[..., Any]) -> Callable[..., Any]:

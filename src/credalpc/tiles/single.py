@@ -5,11 +5,11 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from credalpc.arrays import Floats, Ints
+from credalpc.arrays import Floats, Ints, aligned_zeros
 from credalpc.data.rows import Rows
 from credalpc.engine.threads import parallel_map
 from credalpc.model.layout import Layout
-from credalpc.tiles.matrices import LANES, aligned_zeros
+from credalpc.tiles.matrices import LANES
 from credalpc.tiles.schedule import Operation, operations, tables
 from credalpc.tiles.tile import DENSE, LOGS, LOOKUP, MIX, STACK, VALUE, load_codes
 from credalpc.tiles.upward import root_logs, upward
@@ -94,7 +94,7 @@ class SinglePrecision:
     def _fill(self, cells: Floats, logs: Floats) -> None:
         ops, lanes = self._ops, _TILE if len(cells) > LANES else LANES
         codes, scales = np.empty((len(self._columns), lanes), np.int32), np.zeros((len(ops), lanes))
-        values, spare = aligned_zeros(self._units, lanes, np.float32), aligned_zeros(2, lanes, np.float32)
+        values, spare = (aligned_zeros(rows, lanes, dtype=np.float32) for rows in (self._units, 2))
         for start in range(0, len(cells), lanes):
             own = np.arange(start, min(start + lanes, len(cells)))
             load_codes(cells, own, self._columns, codes)

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from credalpc.arrays import Floats, Ints
+from credalpc.arrays import Floats, Ints, aligned_zeros
 from credalpc.engine.threads import parallel_map
 from credalpc.model.layout import Layout, spans
 from credalpc.model.leaves.base import Leaf
 from credalpc.tiles.downward import downward
-from credalpc.tiles.matrices import LANES, Reals, aligned_zeros
+from credalpc.tiles.matrices import LANES, Reals
 from credalpc.tiles.schedule import Operation, cost, flow_rows, in_parts, operations, tables
 from credalpc.tiles.tile import DENSE, FEW, FLOW, KEPT, LOGS, LOOKUP, VALUE, WIDTH, load_codes
 from credalpc.tiles.upward import leaf_logs, root_logs, upward
@@ -79,9 +79,9 @@ class Passes:
         self._coded = np.flatnonzero(whole.sizes)
         self._codes = np.empty((len(layout.variables), lanes), dtype=np.int32)
         self._features, self._values, self._flows = (
-            aligned_zeros(rows, lanes, dtype) for rows in (feature_count, units, flow_count)
+            aligned_zeros(rows, lanes, dtype=dtype) for rows in (feature_count, units, flow_count)
         )
-        self._scales = aligned_zeros(len(ops), lanes, np.float64)
+        self._scales = aligned_zeros(len(ops), lanes)
 
     @cached_property
     def flow_rows(self) -> Ints:
@@ -113,7 +113,7 @@ class Passes:
                 rows, pairs = max(rows, terms + op.width), max(pairs, terms * op.width)
             logs = slice(start, start + sum(ops[index].width for index in part if ops[index].kind == LOGS))
             placed.append(
-                _Part(part, logs, aligned_zeros(rows, self._lanes, dtype), np.zeros(pairs + 16, dtype))
+                _Part(part, logs, aligned_zeros(rows, self._lanes, dtype=dtype), np.zeros(pairs + 16, dtype))
             )
         return placed
 
