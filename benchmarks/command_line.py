@@ -1,6 +1,6 @@
 """Start-up time of the command line, and streaming `credalpc predict` against reading plus scoring.
 
-python benchmarks/command_line.py DATA_FOLDER [--rows 10000000] [--default-rows 200000] [--table electricity]
+python benchmarks/command_line.py DATA_FOLDER [--rows 10000000] [--default-rows 500000] [--table electricity]
 """
 
 import argparse
@@ -106,7 +106,7 @@ def main():
     parser.add_argument("--table", default="electricity")
     # A quick model is the harder test: under a large one, scoring hides reading and writing.
     parser.add_argument("--rows", type=int, default=10_000_000, help="for naive Bayes; 0 skips it")
-    parser.add_argument("--default-rows", type=int, default=200_000, help="for the default model; 0 skips it")
+    parser.add_argument("--default-rows", type=int, default=500_000, help="for the default model; 0 skips it")
     options = parser.parse_args()
     source = options.data / "tables" / f"{options.table}.csv"
     # pip does this on installing, but not for an editable install.

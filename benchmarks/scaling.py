@@ -2,18 +2,18 @@
 
 Usage: python benchmarks/scaling.py [--models default forest ...] [--rows 2000] [--columns 20] [--classes 3]
 
-The tables are generated. Time is processor time, and memory is the peak beyond what the process held before,
+The tables are generated. Everything runs on one thread, and memory is the peak beyond what the process held before,
 which takes Linux to measure. More rows for `decide` means more rows scored by the same model.
 """
 
 import argparse
 import ctypes
 import re
-import time
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from timing import seconds
 
 import credalpc as cp
 
@@ -37,7 +37,7 @@ class Cost(NamedTuple):
 
 
 def needed(model, job, axis):
-    """How much longer ten times the size must take, and why."""
+    """How much longer ten times the size must take, and why. The default may also change its structure."""
     if axis == "rows" and job == "fit" and model in TREES:
         return 13, "n log n for a tree"
     if axis == "columns" and (model in FULL_COVARIANCE or (model, job) == ("learnspn", "fit")):
@@ -64,12 +64,8 @@ def megabytes(entry):
 def measure(function, *arguments):
     ctypes.CDLL(None).malloc_trim(0)  # Memory that the allocator has kept would hide part of the peak.
     Path("/proc/self/clear_refs").write_text("5")
-    before, seconds = megabytes("VmRSS"), []
-    while sum(seconds) < 0.2:
-        start = time.process_time()
-        function(*arguments)
-        seconds.append(time.process_time() - start)
-    return Cost(min(seconds), megabytes("VmHWM") - before)
+    before = megabytes("VmRSS")
+    return Cost(seconds(lambda: function(*arguments)), megabytes("VmHWM") - before)
 
 
 def classifier(name):

@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import datetime
 import decimal
@@ -269,6 +270,17 @@ def test_a_forged_classifier_is_refused_or_answers_sensibly(path, structure, for
             continue
         figures = decisions[["probability", "lower", "upper", "robustness"]].to_numpy()
         assert ((figures >= 0) & (figures <= 1)).all()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("forge", [forged_arrays, forged_header])
+def test_a_forged_density_is_refused_or_answers_sensibly(path, forge, no_sync):
+    X, _ = table()
+    cp.CircuitDensity(cp.LearnSPN(), random_state=0).fit(X).save(path)
+    for model in loaded_forgeries(path, forge, 4 * FORGERIES):
+        assert len(model.set_params(n_jobs=1).sample(3, random_state=0)) == 3
+        with contextlib.suppress(cp.DataError):  # The forged model may be valid, but for other columns.
+            assert (model.score_samples(X[:6]) < np.inf).all()
 
 
 def test_the_header_is_plain_json(path):
