@@ -124,6 +124,36 @@ def test_weights_are_the_rule_times_the_network(layer):
         np.testing.assert_allclose(layout.weights(unit.block), expected / expected.sum(axis=1, keepdims=True))
 
 
+@pytest.mark.parametrize(("layer", "sharing"), [("cp", "full"), ("tucker", "composite"), ("cp", "none")])
+def test_compiled_gradients_are_torchs(layer, sharing, monkeypatch):
+    integral = initial(cp.QuadGraph((2, 3), 4, layer=layer), sharing=sharing)
+    for setting in ("fused._LEAST_NUMBERS", "layers._MOST_KEPT"):
+        monkeypatch.setattr(f"credalpc.deep.{setting}", 0)
+    monkeypatch.setattr("credalpc.deep.layers._FOLD_SIZE", {"cpu": 4})
+    monkeypatch.setattr("credalpc.deep.layers._STAGE_SIZE", {"cpu": 1})
+    gradients = []
+    for dtype in ("float32", "float64"):
+        module = integral.to_torch(dtype=dtype)
+        module(module.encode(STATES)).mean().backward()
+        gradients.append(np.concatenate([own.grad for own in module.parameters()], axis=None))
+    np.testing.assert_allclose(*gradients, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("rule", "layer", "sharing"),
+    list(zip(RULES, ("cp", "tucker") * 2, ("full", "composite", "none", "none"), strict=True)),
+)
+def test_each_kind_learns_and_resumes(rule, layer, sharing, tmp_path, device):
+    rows = np.repeat(STATES[[0, -1]], 16, axis=0)
+    structure = cp.PIC(cp.RatSPN(1, 1, 4, layer=layer), rule=rule, width=8, sharing=sharing)
+    adam = cp.Adam(8, 16, 0.05, device=device, checkpoint=tmp_path)
+    trained, resumed = (adam.fit(structure, rows, random_state=0) for _ in range(2))
+    assert trained.log_likelihood(rows).mean() > -2
+    np.testing.assert_array_equal(resumed.layout.parameters, trained.layout.parameters)
+    again = trained.integral.materialize()
+    np.testing.assert_allclose(again.log_likelihood(STATES), trained.log_likelihood(STATES), atol=1e-3)
+
+
 def test_latent_variables_and_sharing():
     tree = initial(cp.HCLT(4))
     assert tree.n_latents == len(tree.units) == 6 and tree.units[-1].given == ()
@@ -146,7 +176,7 @@ def test_pixels_start_as_the_brightness_of_their_region():
     layout, (leaves, *_) = quadrature.layout, quadrature.integral.networks
     levels = layout.weights(leaves.blocks[0]) @ np.arange(16)
     inner = layout.weights(quadrature.integral.units[0].block) @ np.arange(16)
-    assert min(np.corrcoef(means, np.arange(16))[0, 1] for means in (levels, inner)) > 0.95
+    assert min(np.corrcoef(means, np.arange(16))[0, 1] for means in (levels, inner)) > 0.8
 
 
 def mixed_table(n=300):

@@ -238,6 +238,15 @@ def test_refusals_name_the_cause():
         cp.Circuit(cp.MultivariateGaussian(["u", "v"], [0, 0], np.eye(2))).to_torch()
 
 
+def test_gradients_reach_the_cells_past_fixed_stages(monkeypatch):
+    for setting, value in (("_FOLD_SIZE", {"cpu": 0}), ("_STAGE_SIZE", {"cpu": 0}), ("_MOST_KEPT", 0)):
+        monkeypatch.setattr(f"credalpc.deep.layers.{setting}", value)
+    module = cp.Circuit(cp.Product([cp.Gaussian("x", 1, 2), cp.Categorical("a", [0.5, 0.5])])).to_torch()
+    rows = module.requires_grad_(False).encode([[3.0, 1.0]]).requires_grad_()
+    module(rows).sum().backward()
+    np.testing.assert_allclose(rows.grad, [[-0.5, 0]], atol=1e-6)
+
+
 def test_gradients_reach_the_cells(device):
     module = cp.Circuit(cp.Product([cp.Gaussian("x", 1, 2), cp.Poisson("n", 2)])).to_torch(device=device)
     rows = module.encode([[3.0, 1.0], [np.nan, np.nan]]).requires_grad_()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -24,9 +24,10 @@ def workers() -> int:
     return max(1, torch.get_num_threads() // 2)
 
 
-def _suits(parameters: Tensor, rows: int) -> bool:
-    large = len(parameters) * parameters.shape[1] * rows >= _LEAST_NUMBERS
-    return large and parameters.is_cpu and parameters.dtype == torch.float32
+def _suits(stack: Tensor, rows: int) -> bool:
+    """Whether a kernel should run these ``(blocks, units, ...)`` on so many rows."""
+    large = len(stack) * stack.shape[1] * rows >= _LEAST_NUMBERS
+    return large and stack.is_cpu and stack.dtype == torch.float32
 
 
 def fetch(shape: tuple[int, ...], links: list[Link], sources: list[Tensor]) -> Tensor:
@@ -49,12 +50,11 @@ def lookup(logits: Tensor, codes: Tensor) -> Tensor:
 
 def networks(each: list[Net]) -> list[Tensor]:
     """`Net.outputs` of each."""
-    fast = {
-        index: net
-        for index, net in enumerate(each)
-        if net.weights.shape[1] == 1 and _suits(net.weights[0], net.size)
-    }
-    found = dict(zip(fast, _Networks.apply(*chain(*fast.values())) if fast else (), strict=True))
+    fast = [i for i, net in enumerate(each) if len(net.heads) == 1 and _suits(net.weights[0], net.size)]
+    # Threads take whole networks, so the longest go first.
+    fast.sort(key=lambda index: -each[index].shifts.numel() * each[index].size)
+    tensors = [tensor for index in fast for tensor in each[index]]
+    found = dict(zip(fast, _Networks.apply(*tensors) if fast else (), strict=True))
     return [found[index] if index in found else net.outputs() for index, net in enumerate(each)]
 
 
@@ -145,10 +145,8 @@ def _trunk(net: Net) -> list[Any]:
 
 
 def _launch_each(kernel: Callable[..., None], calls: list[list[Any]]) -> None:
-    """Whole networks, the most heads first, take long enough to be worth all of torch's threads."""
-    parallel_map(
-        lambda call: kernel(*call), sorted(calls, key=lambda call: -len(call[4])), torch.get_num_threads()
-    )
+    """Whole networks take long enough to be worth all of torch's threads."""
+    parallel_map(lambda call: kernel(*call), calls, torch.get_num_threads())
 
 
 class _Networks(Function):
@@ -170,6 +168,9 @@ class _Networks(Function):
     def backward(ctx: Any, *flows: Tensor) -> tuple[Tensor, ...]:
         gradients = tuple(saved.new_zeros(saved.shape) for saved in ctx.saved_tensors)
         parts = zip(_nets(ctx.saved_tensors), flows, _nets(gradients), strict=True)
-        calls = [_trunk(net)[:5] + _arrays(flow[0]) + _trunk(totals)[2:] for net, flow, totals in parts]
+        calls = []
+        for net, flow, totals in parts:
+            (*given, _), (_, _, *of_given) = _trunk(net), _trunk(totals)
+            calls.append([*given, *_arrays(flow[0]), *of_given])
         _launch_each(trunks.network_gradients, calls)
         return gradients

@@ -16,9 +16,10 @@ from credalpc.model.layout import Layout
 
 # The numbers per row in a fold. A processor wants a batch of them in its cache, and a GPU wants few calls.
 _FOLD_SIZE = {"cpu": 1024, "cuda": 1 << 18}
-# A pass that would keep more numbers than the first for its gradient keeps the second per row, and is run again
-# in stages of that size.
-_MOST_KEPT, _STAGE_SIZE = 1 << 23, {"cpu": 8192, "cuda": math.inf}
+# A pass whose gradient would need more numbers than this keeps only those between stages, and runs each again.
+_MOST_KEPT = 1 << 23
+# The numbers per row that a stage keeps. A GPU has room for the whole pass.
+_STAGE_SIZE = {"cpu": 8192, "cuda": math.inf}
 
 
 class Source(NamedTuple):

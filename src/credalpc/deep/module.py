@@ -20,6 +20,8 @@ from credalpc.queries.asking import rows_of
 
 # In single precision a smaller weight in a matrix product could leave a unit with a value of zero.
 LEAST_SINGLE_LOG_WEIGHT = -50.0
+# The parameters in a fold whose memory is worth handing back.
+_LARGE_FOLD = 1 << 15
 
 
 class Differentiable(nn.Module):
@@ -82,9 +84,10 @@ class Differentiable(nn.Module):
                 table = layer.table(raw.double().expand(len(layer.blocks), -1, -1)).cpu().numpy()
                 for block, own in zip(layer.blocks, table, strict=True):
                     parameters[starts[block] : starts[block + 1]] = own.ravel()
-            # A network's outputs make room as the result grows.
-            source.held[index] = None
-            return_memory()
+                # A network's outputs make room as the result grows.
+                source.held[index] = None
+                if table.size >= _LARGE_FOLD:
+                    return_memory()
         return replace(
             layout, parameters=parameters, counts=layout.counts if counts is None else counts
         ).checked()

@@ -47,7 +47,7 @@ class _Recomputed(Function):
             for given, needed in zip(ctx.saved_tensors, needs, strict=True)
         ]
         with torch.enable_grad():
-            total = Seeded.run(flows, *ctx.function(*inputs))
+            total = Seeded.run(flows, *ctx.function(*inputs)).requires_grad_()
         gradients = iter(torch.autograd.grad(total, [*compress(inputs, needs)], allow_unused=True))
         return None, *(next(gradients) if needed else None for needed in needs)
 
@@ -55,7 +55,7 @@ class _Recomputed(Function):
 def recomputed(function: Callable[..., tuple[Tensor, ...]], *inputs: Tensor | None) -> tuple[Tensor, ...]:
     """``function(*inputs)``, of which nothing is kept: it runs again when its gradients are due.
 
-    torch's own ``checkpoint`` would import its compiler, which takes more memory than this saves.
+    torch's own ``checkpoint`` imports its compiler, which for most circuits takes more memory than is saved.
     """
     results: tuple[Tensor, ...] = _Recomputed.apply(function, *inputs)
     return results

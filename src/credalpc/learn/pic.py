@@ -86,7 +86,7 @@ class PIC(Structure):
         return Adam()
 
     def build(self, data: TrainingSet, rng: np.random.Generator) -> Node:
-        """A coarse quadrature of untrained networks. The estimators replace it by the result of `learn`."""
+        """A coarse quadrature of untrained networks. Training starts from `initial` instead."""
         return self.initial(data, rng).materialize(2).root()
 
     def initial(self, data: TrainingSet, rng: np.random.Generator) -> IntegralCircuit:
