@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import Function, once_differentiable
+from torch.autograd.function import once_differentiable
 
 from credalpc.deep.kernels import blocks, trunks
 from credalpc.deep.operations import Dense, Fetch, Link, Lookup, Net, Step
@@ -54,7 +54,7 @@ def networks(each: list[Net]) -> list[Tensor]:
     # Threads take whole networks, so the longest go first.
     fast.sort(key=lambda index: -each[index].shifts.numel() * each[index].size)
     tensors = [tensor for index in fast for tensor in each[index]]
-    found = dict(zip(fast, _Networks.apply(*tensors) if fast else (), strict=True))
+    found = dict(zip(fast, _Networks.run_several(*tensors) if fast else (), strict=True))
     return [found[index] if index in found else net.outputs() for index, net in enumerate(each)]
 
 
@@ -80,7 +80,7 @@ def _added(shape: Sequence[int], parts: Iterable[tuple[Tensor, Tensor, Tensor]])
     target, fresh = _empty(*shape), np.ones(shape[0], np.bool_)
     pieces = target.flatten(1).numpy()
     for source, taken, given in parts:
-        blocks.add_pieces(*_arrays(source.flatten(1), taken), pieces, given.numpy(), fresh)
+        blocks.add_pieces(_arrays(source.flatten(1))[0], taken.numpy(), pieces, given.numpy(), fresh)
     pieces[fresh] = 0
     return target
 
@@ -149,7 +149,7 @@ def _launch_each(kernel: Callable[..., None], calls: list[list[Any]]) -> None:
     parallel_map(lambda call: kernel(*call), calls, torch.get_num_threads())
 
 
-class _Networks(Function):
+class _Networks(Step):
     """Takes the fields of several `Net`s, one after another."""
 
     @staticmethod

@@ -162,7 +162,7 @@ class Layers(nn.Module):
         lean = torch.is_grad_enabled() and self._kept * len(rows) > _MOST_KEPT
         values: dict[int, Tensor] = {}
         for stage in self._stages:
-            inputs: list[Tensor | None] = [columns]
+            inputs: list[Any] = [columns]
             for earlier in stage.reads:
                 inputs.append(
                     values.pop(earlier) if self._last_reader[earlier] in stage.folds else values[earlier]

@@ -7,7 +7,7 @@ zero instead of NaN.
 import math
 from collections.abc import Callable
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -27,11 +27,15 @@ class Step(Function):
     @classmethod
     def run(cls, *arguments: Any) -> Tensor:
         """``apply``, with a type."""
-        result: Tensor = cls.apply(*arguments)  # type: ignore[no-untyped-call]
-        return result
+        return cast(Tensor, cls.run_several(*arguments))
+
+    @classmethod
+    def run_several(cls, *arguments: Any) -> tuple[Tensor, ...]:
+        """The same, for a step with several results."""
+        return cast(tuple[Tensor, ...], cls.apply(*arguments))  # type: ignore[no-untyped-call]
 
 
-class _Recomputed(Function):
+class _Recomputed(Step):
     @staticmethod
     def forward(ctx: Any, function: Callable[..., tuple[Tensor, ...]], *inputs: Any) -> tuple[Tensor, ...]:
         ctx.function = function
@@ -42,7 +46,7 @@ class _Recomputed(Function):
     @once_differentiable
     def backward(ctx: Any, *flows: Tensor) -> tuple[Tensor | None, ...]:
         needs = ctx.needs_input_grad[1:]
-        inputs = [
+        inputs: list[Any] = [
             given if given is None else given.detach().requires_grad_(needed)
             for given, needed in zip(ctx.saved_tensors, needs, strict=True)
         ]
@@ -57,8 +61,7 @@ def recomputed(function: Callable[..., tuple[Tensor, ...]], *inputs: Tensor | No
 
     torch's own ``checkpoint`` imports its compiler, which for most circuits takes more memory than is saved.
     """
-    results: tuple[Tensor, ...] = _Recomputed.apply(function, *inputs)
-    return results
+    return _Recomputed.run_several(function, *inputs)
 
 
 class Seeded(Step):

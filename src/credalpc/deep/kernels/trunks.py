@@ -39,7 +39,7 @@ def _hidden(
             values, bias = hidden[place + unit], biases[layer, unit]
             for t in range(len(values)):
                 values[t] = tanh(values[t] + bias)
-    return count
+    return int(count)
 
 
 @jit
