@@ -81,3 +81,8 @@ def test_displays_reach_through_a_pipeline():
     risk = plots.RiskCoverageDisplay.from_estimator(model, X, y, ax=axes())
     assert risk.curves["probability"].risk[-1] == pytest.approx(errors / len(y))
     assert plots.SetSizeDisplay.from_estimator(model, X, y, epsilon=0, ax=axes()).missing.sum() == errors
+
+
+def test_arrays_are_evaluated_like_frames():
+    arrays, frames = (cross_evaluate(classifier(), *data, 3) for data in [(X.to_numpy(), y.tolist()), (X, y)])
+    assert arrays.summary() == frames.summary()
