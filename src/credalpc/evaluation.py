@@ -15,15 +15,11 @@ from credalpc import metrics
 from credalpc.arrays import Bools, Ints
 from credalpc.data.labels import find_classes, label_array, label_codes
 from credalpc.errors import DataError
-from credalpc.estimators.base import Progress
 from credalpc.estimators.explain import Explanation, explain
+from credalpc.train.data import Progress, silent
 
 _WEAKEST = 10
 _STEP = 1 << 15
-
-
-def _silent(task: str, done: int, total: int) -> None:
-    """Ignore progress."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +92,7 @@ class Evaluation:
         return {k: None if v is None or np.isnan(v) else np.asarray(v).item() for k, v in values.items()}
 
 
-def evaluate(classifier: Any, X: Any, y: Any, *, progress: Progress = _silent) -> Evaluation:
+def evaluate(classifier: Any, X: Any, y: Any, *, progress: Progress = silent) -> Evaluation:
     """Run a fitted classifier on labelled rows that it has not seen. ``X`` is an array or a frame."""
     truth = label_array(y)
     if len(truth) != len(X) or not len(X):
@@ -113,7 +109,7 @@ def evaluate(classifier: Any, X: Any, y: Any, *, progress: Progress = _silent) -
 
 
 def cross_evaluate(
-    classifier: Any, X: Any, y: Any, folds: int = 5, *, seed: int = 0, progress: Progress = _silent
+    classifier: Any, X: Any, y: Any, folds: int = 5, *, seed: int = 0, progress: Progress = silent
 ) -> Evaluation:
     """Pool stratified folds, each decided by a copy of the classifier fitted on the other rows."""
     truth = label_array(y)

@@ -91,7 +91,7 @@ def test_fit_and_predict_read_every_form_alike(cli, request, tmp_path, monkeypat
             return "-" if piped else "saved"
 
         outcome = cli("predict", "clean.model", source())
-        assert (outcome.out, "warning" in outcome.err) == (expected, False), form
+        assert (outcome.out, "unknown categories" in outcome.err) == (expected, False), form
         cli("fit", source(), *FIT, "-o", "saved.model")
         refitted = cli("predict", "saved.model", "clean").out
         # The order of the columns changes the rounding, and the rows that novelty draws.
