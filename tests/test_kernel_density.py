@@ -170,3 +170,18 @@ def test_saving_changes_nothing(tmp_path):
 def test_malformed_kernels_are_refused(changes):
     with pytest.raises(cp.CircuitError, match="KernelDensity"):
         circuit(**changes)
+
+
+@pytest.mark.parametrize("rate", [RATE, 30.0])
+def test_copies_of_the_kernels_across_many_pieces_change_nothing(rate):
+    copies, rng = np.array([700, 1, 300, 90, 600]), np.random.default_rng(0)
+    many = {"centres": CENTRES.repeat(copies, axis=0), "weights": (WEIGHTS / copies).repeat(copies)}
+    rows = np.column_stack([rng.normal(2, 3, 70), rng.integers(3, size=70), rng.normal(size=70)])
+    rows[rng.random(rows.shape) < 0.3] = np.nan
+    for terms in ({}, {2: Term(power=2)}):
+        rows[:, 2] = np.nan if terms else rows[:, 2]
+        ends = (
+            own.expectation(rows, terms, 0)
+            for own in (leaf(rate=rate), leaf(rate=rate, sizes=[1001, 690], **many))
+        )
+        np.testing.assert_allclose(*(np.log(end.lower) + end.log_scale for end in ends), atol=1e-11)

@@ -197,7 +197,7 @@ class KernelDensity(Leaf):
             memory=tile,
             cost=40 * locator.features,
         )
-        size = (1 + self.width) * LANES + record.size + scoring.scratch_size(record.features, record.size)
+        size = (1 + self.width) * LANES + scoring.scratch_size(record.features)
         own: dict[str, Any] = {"option": record.address, "stride": tile, "memory": builder.memory(size)}
         slots = builder.step(scoring.density, self.width, cost=cost, **own)
         return builder.value(slots, slots)
@@ -212,9 +212,9 @@ class KernelDensity(Leaf):
             column_stride=1,
             totals=np.empty((self.width, rows)),
             unit_stride=rows,
-            scores=np.empty((rows if every else 1, record.size)),
+            scores=np.empty((rows * every, record.size)),
             score_stride=record.size * every,
-            scratch=np.empty(scoring.scratch_size(record.features, record.size)),
+            scratch=_aligned(np.empty(scoring.scratch_size(record.features))),
         )
         scoring.score.call(record.address, batch.address)
         return batch.totals.T, batch.scores
@@ -266,8 +266,22 @@ class KernelDensity(Leaf):
             value[piece] = np.add.reduceat(parts, self._kernels.starts[:-1], axis=1) + rest
         return LeafBounds(value, value, logs + log_marginal[:, np.newaxis] + sum(f[2] for f in factors))
 
+    def _draw_bins(self, column: int, centres: Ints, factor: Floats | None, rng: np.random.Generator) -> Ints:
+        """A bin for each row from one feature of its kernel, or at -1 of the marginal, times a factor."""
+        (bins, reals, positions, _, _), values = self._parts, np.ones((1, 1)) if factor is None else factor
+        span = bins.span(column)
+        masses = np.ascontiguousarray(values * bins.masses[span])
+        if not bins.tails[column]:
+            apart = (np.arange(bins.sizes[column]) != centres[:, np.newaxis]) & (centres[:, np.newaxis] >= 0)
+            return draw(masses * np.exp(-reals[0] * positions[span] * apart), rng)
+        totals = np.column_stack([self._smoothed(column, values), masses.sum(axis=1)])
+        shares = totals[np.arange(len(centres)) % len(totals), centres] * rng.random(len(centres))
+        chosen = np.empty(len(centres), dtype=np.int64)
+        _walk_out(masses, np.exp(-reals[0] * np.diff(positions[span])), centres, shares, chosen)
+        return chosen
+
     def sample(self, units: Ints, rows: Floats, terms: Terms, rng: np.random.Generator) -> Floats:
-        (bins, reals, positions, _, _), own = self._parts, self._kernels
+        bins, own = self._parts[0], self._kernels
         codes, factors = bins.locate(rows)[0], {column: values for column, values, _ in self._factors(terms)}
         owners = np.repeat(np.arange(self.width), np.diff(own.starts))
         for piece in self._pieces(len(rows)):
@@ -275,18 +289,12 @@ class KernelDensity(Leaf):
             parts, rest, _ = self._weighted(codes[piece], list(local.items()))
             unit = units[piece, np.newaxis]
             picked = draw(np.hstack([parts * (owners == unit), np.take_along_axis(rest, unit, axis=1)]), rng)
-            centres = np.full((len(self.variables), len(picked), 1), -1)
-            centres[own.columns, :, 0] = np.where(
+            centres = np.full((len(self.variables), len(picked)), -1)
+            centres[own.columns] = np.where(
                 picked < len(owners), own.centres.take(picked, 1, mode="clip"), -1
             )
             for column in np.flatnonzero(np.isnan(rows[piece]).any(axis=0)).tolist():
-                span, centre = bins.span(column), centres[column]
-                if bins.tails[column]:
-                    distances = abs(positions[span] - positions[span][centre])
-                else:
-                    distances = positions[span] * (np.arange(bins.sizes[column]) != centre)
-                weights = bins.masses[span] * np.exp(-reals[0] * distances * (centre >= 0))
-                codes[piece, column] = draw(weights * local.get(column, 1.0), rng)
+                codes[piece, column] = self._draw_bins(column, centres[column], local.get(column), rng)
         result = rows.copy()
         for column in np.flatnonzero(np.isnan(rows).any(axis=0)).tolist():
             drawn = bins.draw(column, codes[:, column].clip(0).astype(np.int64), terms.get(column), rng)
@@ -318,6 +326,26 @@ def _aligned(values: NDArray[Any]) -> NDArray[Any]:
 
 def _rows_of(values: Floats, piece: slice) -> Floats:
     return values if len(values) == 1 else values[piece]
+
+
+@jit
+def _walk_out(masses: Floats, decays: Floats, centres: Ints, shares: Floats, chosen: Ints) -> None:
+    """Go outward from each centre, where most of the mass is, until the row's share of it has been passed."""
+    for row, centre in enumerate(centres):
+        own, left, start = masses[min(row, len(masses) - 1)], shares[row], max(centre, 0)
+        chosen[row], upward, downward = start, 1.0, 1.0
+        for step in range(len(own)):
+            up, down = start + step, start - step - 1
+            if up < len(own):
+                upward *= decays[up - 1] if step and centre >= 0 else 1.0
+                if upward * own[up] > 0:
+                    chosen[row], left = up, left - upward * own[up]
+            if down >= 0 and left >= 0:
+                downward *= decays[down]
+                if downward * own[down] > 0:
+                    chosen[row], left = down, left - downward * own[down]
+            if left < 0:
+                break
 
 
 @jit

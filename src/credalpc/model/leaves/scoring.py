@@ -1,4 +1,4 @@
-"""The compiled part of a kernel density: one row at a time, with the kernels in the vector lanes."""
+"""The compiled part of a kernel density: row by row, with the kernels in the vector lanes."""
 
 import math
 from typing import Any, Final
@@ -19,6 +19,12 @@ from credalpc.model.leaves.locating import as_integers, casting, codes_of
 BLOCK: Final = 128
 # Kernels this far below a unit's largest, in nats, are lost in rounding even if there are 100,000.
 _NEGLIGIBLE: Final = 48.0
+# The kernels that stay in the first cache while a tile of rows is scored against them.
+_PIECE: Final = 4 * BLOCK
+# The scratch space has a piece's scores and distances; for each row its largest score so far, its sum relative
+# to that, and its number of observed cells; and then two integers for each of its cells.
+_DISTANCES: Final = _PIECE
+_TOPS, _SUMS, _SEEN, _CELLS = (_PIECE + _PIECE // 4 + index * LANES for index in range(4))
 
 
 class Kernels(Record):
@@ -50,14 +56,14 @@ class Batch(Record):
     column_stride: int
     totals: Reals  # (units, rows), or with a longer stride
     unit_stride: int
-    scores: Reals  # a stride of 0 keeps only the last row's
+    scores: Reals  # not written if their stride is 0
     score_stride: int
     scratch: Reals
 
 
-def scratch_size(features: int, size: int) -> int:
-    """The floats that `score` needs: the distances, then two integers per feature."""
-    return size // 4 + 2 * features
+def scratch_size(features: int) -> int:
+    """The floats that `score` needs."""
+    return _CELLS + 2 * features * LANES
 
 
 _as_kernels, _as_batch = casting(Kernels.numba_type), casting(Batch.numba_type)
@@ -157,46 +163,85 @@ def _list_cells(kernels: Kernels, codes: SmallIntegers, stride: int, cells: Inte
     return seen
 
 
+@inline
+def _add_scores(kernels: Kernels, scratch: Reals, lane: int, start: int, stop: int, scores: Reals) -> None:
+    """Score one row against some kernels of one unit and one piece, and add them to its sum."""
+    cells, seen = (
+        as_integers(scratch + _CELLS) + 2 * kernels.features * lane,
+        as_integers(scratch + _SEEN)[lane],
+    )
+    distances, largest = scratch + _DISTANCES + start % _PIECE // 4, splat(scratch[_TOPS + lane])
+    log_weights, log_norms, rate = kernels.log_weights + start, kernels.log_norms + start, splat(kernels.rate)
+    for k in range(0, stop - start, LANES):
+        own = less_shorts(load(log_weights + k), rate, distances + k // 4)
+        for missing in range(seen, kernels.features):
+            own += load(log_norms + cells[2 * missing] * kernels.size + k)
+        store(scores + k, own)
+        largest = maximum(own, largest)
+    top, terms = _largest(largest), splat(0.0)
+    if top > scratch[_TOPS + lane]:
+        scratch[_SUMS + lane] *= math.exp(max(scratch[_TOPS + lane] - top, -2 * _NEGLIGIBLE))
+    for k in range(0, stop - start, LANES):
+        below = load(scores + k) - top
+        if any_lane(below > -_NEGLIGIBLE):
+            # The floor keeps subnormal numbers, which are slow, out of the sum.
+            terms += wide.plain(wide.exp(maximum(below, -2 * _NEGLIGIBLE)))
+    scratch[_TOPS + lane], scratch[_SUMS + lane] = top, scratch[_SUMS + lane] + _total(terms)
+
+
+@inline
+def _score_piece(kernels: Kernels, batch: Batch, row: int, first: int, unit: int) -> None:
+    """Score a row against the piece that starts at a kernel of this unit, and finish the units that end in it."""
+    scratch, lane, last = batch.scratch, row % LANES, min(first + _PIECE, kernels.size)
+    cells, seen = (
+        as_integers(scratch + _CELLS) + 2 * kernels.features * lane,
+        as_integers(scratch + _SEEN)[lane],
+    )
+    for k in range(first, last, BLOCK):
+        distances = scratch + _DISTANCES + (k - first) // 4
+        sum_distances(kernels.centres + 2 * k * kernels.features, cells, seen, kernels.penalties, distances)
+    while first < last:
+        stop = min(kernels.starts[unit + 1], last)
+        scores = batch.scores + row * batch.score_stride + first if batch.score_stride else scratch
+        _add_scores(kernels, scratch, lane, first, stop, scores)
+        if stop == kernels.starts[unit + 1]:
+            batch.totals[unit * batch.unit_stride + row] = scratch[_TOPS + lane] + math.log(
+                scratch[_SUMS + lane]
+            )
+            scratch[_TOPS + lane], scratch[_SUMS + lane] = -math.inf, 0.0
+        first, unit = stop, unit + 1
+
+
 @Kernel
 def score(kernels: Kernels, batch: Batch) -> None:
     """Write the log-ratio to the marginals of each weighted kernel, and of each unit's sum of them."""
-    distances, cells = batch.scratch, as_integers(batch.scratch + kernels.size // 4)
-    for row in range(batch.rows):
-        seen = _list_cells(kernels, batch.codes + row * batch.row_stride, batch.column_stride, cells)
-        for k in range(0, kernels.size, BLOCK):
-            sum_distances(
-                kernels.centres + 2 * k * kernels.features, cells, seen, kernels.penalties, distances + k // 4
-            )
-        scores = batch.scores + row * batch.score_stride
-        for unit in range(kernels.units):
-            start, stop, largest = kernels.starts[unit], kernels.starts[unit + 1], splat(-math.inf)
-            for k in range(start, stop, LANES):
-                own = less_shorts(load(kernels.log_weights + k), splat(kernels.rate), distances + k // 4)
-                for missing in range(seen, kernels.features):
-                    own += load(kernels.log_norms + cells[2 * missing] * kernels.size + k)
-                store(scores + k, own)
-                largest = maximum(own, largest)
-            top, terms = _largest(largest), splat(0.0)
-            for k in range(start, stop, LANES):
-                below = load(scores + k) - top
-                if any_lane(below > -_NEGLIGIBLE):
-                    # The floor keeps subnormal numbers, which are slow, out of the sum.
-                    terms += wide.plain(wide.exp(maximum(below, -2 * _NEGLIGIBLE)))
-            batch.totals[unit * batch.unit_stride + row] = top + math.log(_total(terms))
+    scratch = batch.scratch
+    for start in range(0, batch.rows, LANES):
+        stop, unit = min(start + LANES, batch.rows), 0
+        store(scratch + _TOPS, splat(-math.inf))
+        store(scratch + _SUMS, splat(0.0))
+        for lane in range(stop - start):
+            codes = batch.codes + (start + lane) * batch.row_stride
+            cells = as_integers(scratch + _CELLS) + 2 * kernels.features * lane
+            as_integers(scratch + _SEEN)[lane] = _list_cells(kernels, codes, batch.column_stride, cells)
+        for first in range(0, kernels.size, _PIECE):
+            while kernels.starts[unit + 1] <= first:
+                unit += 1
+            for row in range(start, stop):
+                _score_piece(kernels, batch, row, first, unit)
 
 
 @Kernel
 def density(frame: Frame, step: Step) -> None:
     """Write each unit's density, from the tile that `locating.locate` left at ``stride`` in the memory.
 
-    The step's own memory holds a `Batch` in its first vector, then the totals, the scores and the scratch.
+    The step's own memory holds a `Batch` in its first vector, then the totals and the scratch.
     """
     kernels, tile, memory = _as_kernels(step.option), frame.memory + step.stride, frame.memory + step.memory
     batch, totals = _as_batch(memory), memory + LANES
     batch.rows, batch.codes, batch.row_stride, batch.column_stride = frame.live, codes_of(tile), 1, LANES
     batch.totals, batch.unit_stride = totals, LANES
-    batch.scores, batch.score_stride = totals + step.width * LANES, 0
-    batch.scratch = batch.scores + kernels.size
+    batch.scratch, batch.score_stride = totals + step.width * LANES, 0
     call(kernels.score, kernels, batch)
     marginal, rest, one = (load(tile), load(tile + LANES)), wide.exp(splat(kernels.log_rest)), splat(1.0)
     for unit in range(step.width):
