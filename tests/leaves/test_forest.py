@@ -1,6 +1,7 @@
 """The forest block gives the answers of the plain nodes that it stands for."""
 
 import itertools
+import math
 import pickle
 
 import numpy as np
@@ -10,8 +11,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import credalpc as cp
 from credalpc.data.rows import Rows
+from credalpc.model.factors import Term
 from credalpc.model.layout import Layout
+from credalpc.model.leaves import binned
 from credalpc.model.leaves.forest import steps, targets
+from credalpc.model.leaves.histogram import bin_integrals
 from credalpc.queries.classes import ClassQueries
 from credalpc.queries.likelihood import log_likelihood
 from credalpc.queries.query import soft_query
@@ -324,3 +328,18 @@ def test_an_unknown_category_is_impossible():
     )
     for soft in (None, {"x": cp.Window(1)}):
         assert_array_equal(log_likelihood(layout, rows, 1, soft_query(layout, soft)), -np.inf)
+
+
+@pytest.mark.parametrize("limits", [{}, {"low": -0.3, "high": 1.1}])
+def test_compiled_readings_are_the_integrals_of_a_histogram(limits):
+    edges, centres = np.array([[-2, -0.5, 0, 1e-7, 1, 3]]), np.array([[0.2], [np.nan], [-40.0]])
+    term = Term(centre=centres, spread=0.3, **limits)
+    with np.errstate(divide="ignore"):
+        parts = (own(edges[:, :-1], edges[:, 1:], term) for own in (binned._readings, bin_integrals))
+        assert_allclose(*(np.log(values) + logs for values, logs in parts), rtol=1e-10)
+
+
+@pytest.mark.parametrize("power", [1, 8, 32])
+def test_the_moments_of_a_tail_are_factorials(power):
+    values, log_scale = binned._tail_expectation(0.0, 2.0, Term(power=power))
+    assert values * np.exp(log_scale) == pytest.approx(math.factorial(power) * 2.0 ** (power + 1), rel=1e-12)

@@ -2,25 +2,31 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Self
+from functools import cache, cached_property
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from credalpc.arrays import Floats, Ints
 from credalpc.data.variables import Variable
-from credalpc.engine.simd import LANES
+from credalpc.engine.kernel import Kernel
+from credalpc.engine.simd import LANES, load, minimum, store, where
+from credalpc.engine.structs import Reals, Record
 from credalpc.errors import CircuitError
 from credalpc.model.factors import Term
 from credalpc.model.leaves.histogram import bin_integrals
 from credalpc.model.leaves.locating import Located, Locator, locate_rows, tile_size
 from credalpc.model.leaves.normal import normal_expectation, normal_sample
+from credalpc.model.leaves.readings import log_window, tail_polynomial
 
 Codes = NDArray[np.int32]
 
 # An exponential tail is neglected this many of its scales past the point where an integral starts.
 _TAIL_LENGTH = 150.0
+# So many nodes integrate any power over that length to rounding.
+_NODES = 96
+_legendre = cache(np.polynomial.legendre.leggauss)
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,9 +147,10 @@ class Bins:
             return np.atleast_2d(term.weights), np.zeros((1, 1))
         span, tail = self.span(column), float(self.tails[column])
         edges = self.edges[span][np.newaxis, :-1]
+        noisy = term.centre is not None and term.is_event and term.points is None
         parts = (
             _tail_expectation(float(edges[0, 0]), -tail, term),
-            bin_integrals(edges[:, :-1], edges[:, 1:], term),
+            (_readings if noisy else bin_integrals)(edges[:, :-1], edges[:, 1:], term),
             _tail_expectation(float(edges[0, -1]), tail, term),
         )
         pairs = [np.broadcast_arrays(*np.atleast_2d(*part)) for part in parts]
@@ -174,6 +181,42 @@ class Bins:
         return np.asarray(np.clip(values, low, high)[:, 0])
 
 
+class _Intervals(Record):
+    count: int
+    middles: Reals
+    halves: Reals
+
+
+class _Readings(Record):
+    rows: int  # a whole number of vectors
+    centres: Reals
+    spread: float
+    polynomial: Reals
+    logs: Reals  # (rows / lanes, intervals, lanes)
+
+
+@Kernel
+def _read_intervals(intervals: _Intervals, readings: _Readings) -> None:
+    for start in range(0, readings.rows, LANES):
+        centres, logs = load(readings.centres + start), readings.logs + start * intervals.count
+        for index in range(intervals.count):
+            z, half = abs(centres - intervals.middles[index]) / readings.spread, intervals.halves[index]
+            log = log_window(minimum(z, 1e300), min(half / readings.spread, 1e300), readings.polynomial)
+            store(logs + index * LANES, where(centres == centres, log, math.log(2 * half)))
+
+
+def _readings(starts: Floats, stops: Floats, term: Term) -> tuple[Floats, Floats]:
+    """`bin_integrals` of a noisy reading, compiled, since every row has its own."""
+    low, count = np.clip(term.low, starts, stops), np.size(term.centre)
+    halves = np.maximum(np.minimum(stops, term.high) - low, 0.0) / 2
+    intervals = _Intervals(count=low.size, middles=low + halves, halves=halves)
+    centres = np.resize(np.asarray(term.centre, dtype=np.float64), count + -count % LANES)
+    readings = _Readings(rows=len(centres), centres=centres, spread=term.spread, polynomial=tail_polynomial())
+    readings.logs = logs = np.empty((len(centres) // LANES, low.size, LANES))
+    _read_intervals.call(intervals.address, readings.address)
+    return np.ones((1, 1)), logs.swapaxes(1, 2).reshape(len(centres), -1)[:count]
+
+
 def _tail_expectation(edge: float, tail: float, term: Term) -> tuple[Floats, Floats]:
     """The integral of ``term(x) * exp((edge - x) / tail)`` past an edge; a negative tail points down."""
     low = np.maximum(term.low, edge if tail > 0 else -math.inf)
@@ -186,16 +229,20 @@ def _tail_expectation(edge: float, tail: float, term: Term) -> tuple[Floats, Flo
     if term.is_event:
         values = -np.expm1(-length)
     else:
-        from scipy.integrate import quad_vec
-
         reach = np.minimum(length, _TAIL_LENGTH)
 
-        def integrand(position: float) -> Floats:
+        def integrand(position: Any) -> Floats:
             # The square crowds the nodes towards the edge, where the mass is.
             depth = position**2 * reach
             return np.asarray(term.integrand(start + depth * tail) * np.exp(-depth) * 2 * position * reach)
 
-        values = quad_vec(integrand, 0, 1, epsabs=1e-300, epsrel=1e-11, norm="max", limit=2000)[0]
+        if term.function is None:
+            nodes, weights = _legendre(_NODES)
+            values = np.tensordot(weights / 2, integrand((nodes.reshape(-1, *[1] * reach.ndim) + 1) / 2), 1)
+        else:
+            from scipy.integrate import quad_vec
+
+            values = quad_vec(integrand, 0, 1, epsabs=1e-300, epsrel=1e-11, norm="max", limit=2000)[0]
     values, log_scale = values * abs(tail), (edge - start) / tail
     if term.centre is None:
         return values, log_scale

@@ -22,7 +22,7 @@ _PIVOT, _TERMS = 5.0, 24
 
 
 @cache
-def _polynomial() -> Floats:
+def tail_polynomial() -> Floats:
     from scipy.special import erfcx
 
     def scaled_tail(u: Floats) -> Floats:
@@ -45,7 +45,7 @@ def reading_settings(soft: Mapping[int, object], variables: int) -> Floats:
             sizes[variable, 0] = reading.width / 2
         elif isinstance(reading, GaussianError):
             sizes[variable, 1] = reading.std
-    return np.append(_polynomial(), sizes)
+    return np.append(tail_polynomial(), sizes)
 
 
 @inline
@@ -58,7 +58,7 @@ def _scaled_tail(t: Vector, polynomial: Reals) -> Vector:
 
 
 @inline
-def _log_window(z: Vector, half: float, polynomial: Reals) -> Vector:
+def log_window(z: Vector, half: float, polynomial: Reals) -> Vector:
     """The logarithm of the standard normal probability within ``half`` of a positive z."""
     near = z - half
     far = plain(exp(-2 * half * z)) * _scaled_tail(z + half, polynomial)
@@ -82,7 +82,7 @@ def log_reading(frame: Frame, step: Step) -> None:
             if step.unit >= 0:
                 z = maximum(fma(leaf_shares(frame, step, leaf, k)[1], step.end, z), 0.0)
             if sizes[0] > 0:
-                value = _log_window(z, min(sizes[0] * inverse, 1e300), memory)
+                value = log_window(z, min(sizes[0] * inverse, 1e300), memory)
             else:
                 widening = math.hypot(1.0, sizes[1] * inverse)
                 z = z * (1 / widening)

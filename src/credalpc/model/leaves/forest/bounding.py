@@ -51,7 +51,6 @@ _FORKED, _CHANGED, _LEVEL, _HELD, _GAMBLE = (index * LANES for index in range(1,
 
 class State(Record):
     tables: int
-    row: int  # of the first lane, within the tables
     channels: int
     signed: int  # whether a term can be negative
     listed: int  # whether this tile's forks have been
@@ -132,17 +131,16 @@ def _fix(frame: Frame, step: Step, forest: Forest, state: State, table: Reals) -
 def trace(frame: Frame, step: Step) -> None:
     """Keep each trunk and the cell at its end.
 
-    Under terms, the operands hold the address of their tables and each lane's row in those; their scale; and
-    whether they are signed. ``count`` is then the number of channels in the tables.
+    Under terms there are two operands: the address of their tables, with an exponent of 1 if those are signed,
+    and their scale. ``count`` is then the number of channels in the tables.
     """
     forest, memory = opened(frame, step)
     vectors, path, group = memory + forest.at_state, memory + forest.at_paths, forest.groups
     state = _as_state(vectors)
     state.tables, state.channels, state.signed, state.listed, state.used = 0, 1, 0, 0, 0
     if step.count:
-        given, flags = frame.slots + step.operands[0] * SLOT, frame.slots + step.operands[2] * SLOT
-        state.tables, state.row, state.signed = int(given[0]), int(given[LANES]), int(flags[0])
-        state.channels = step.count
+        given = frame.slots + step.operands[0] * SLOT
+        state.tables, state.channels, state.signed = int(given[0]), step.count, int(given[LANES])
         mantissa, exponent = product((load(memory), load(memory + LANES)), read(frame, step.operands[1]))
         store(memory, mantissa)
         store(memory + LANES, exponent)
@@ -297,7 +295,7 @@ def _unfold(frame: Frame, step: Step, forks: Forks, lane: int, first: int, stop:
     forest, memory = opened(frame, step)
     state = _as_state(memory + forest.at_state)
     forks.work = frame.memory + step.stride + state.channels * forest.classes * PAIR
-    forks.codes, forks.stride, forks.row, forks.roots = codes_of(memory) + lane, LANES, state.row + lane, 0
+    forks.codes, forks.stride, forks.row, forks.roots = codes_of(memory) + lane, LANES, lane, 0
     forks.tables, forks.channels = state.tables, state.channels
     for tree in range(first, stop):
         node = as_small(_own(forest, memory, tree) + _ENDS)[lane]

@@ -7,103 +7,95 @@ from typing import Final
 
 from credalpc.engine.frame import Frame, Step, read
 from credalpc.engine.kernel import Kernel, inline
-from credalpc.engine.simd import LANES, Vector, any_lane, fma, load, splat, store, where
+from credalpc.engine.simd import LANES, fma, load, splat, store
 from credalpc.engine.structs import Reals, SmallIntegers
 from credalpc.engine.wide import plain
+from credalpc.model.leaves.forest.forks import HALF, SLOT_MASK
 from credalpc.model.leaves.forest.record import Forest, hand_in, opened, position
-from credalpc.model.leaves.forest.trunks import descend
-from credalpc.model.leaves.locating import as_small, batch_rows, codes_of, place_in_batch
+from credalpc.model.leaves.forest.trunks import SPLIT_FIELDS, descend
+from credalpc.model.leaves.locating import as_integers, batch_rows, codes_of, place_in_batch
 
-SHELF: Final = LANES * (LANES + 1)
-
-
-@inline
-def _add_cell(forest: Forest, row: int, masses: Reals, totals: Reals) -> None:
-    certain = forest.certain[row]
-    for code in range(max(certain, 0), certain + 1 if certain >= 0 else forest.classes):
-        probability = forest.probabilities[row * forest.classes + code]
-        store(totals + code * LANES, fma(probability, load(masses), load(totals + code * LANES)))
+# The parts of `_pour`'s memory, each of `Forest.most` words. Each list of targets is followed by their masses.
+_WAITING, _FOUND, _REACHED = 0, 2, 4
+POUR_PARTS: Final = 6
+# Neither a split nor a cell.
+_NOTHING: Final = -1 << HALF
 
 
 @inline
-def _places(forest: Forest, memory: Reals, tile: Reals, tree: int, feature: int) -> Vector:
-    """Where a tree puts each lane's value of a feature, worked out on first use."""
-    vectors = memory + forest.at_positions
-    known = as_small(vectors + forest.features * LANES)
-    if not known[feature]:
-        known[feature], codes = 1, codes_of(tile) + feature * LANES
-        positions, shuffling = forest.positions + tree * forest.categories, forest.shuffled[feature] + 1
-        for lane in range(LANES):
-            vectors[feature * LANES + lane] = position(int(codes[lane]), positions, shuffling)
-    return load(vectors + feature * LANES)
-
-
-@inline
-def _pour(forest: Forest, memory: Reals, tile: Reals, tree: int) -> None:
-    """Pass the first shelf's first masses down the whole tree, wherever some lane can go.
-
-    Rows with missing cells reach so many nodes that a tile shares most of them. Each depth has a shelf of
-    waiting nodes: their masses, the nodes, and their number. Half a shelf is taken at a time, which bounds
-    the memory and still leaves the processor independent work.
-    """
-    nodes, weight, gain = forest.nodes, forest.weight, forest.gain
-    cells, splits = as_small(memory + forest.at_lanes), as_small(memory + forest.at_lanes) + LANES
-    for feature in range(forest.features):
-        as_small(memory + forest.at_positions + forest.features * LANES)[feature] = 0
-    waiting, depth = as_small(memory + forest.at_shelves + LANES * LANES), 0
-    waiting[0], waiting[LANES] = forest.starts[tree], 1
-    while depth >= 0:
-        shelf = memory + forest.at_shelves + depth * SHELF
-        waiting, below = as_small(shelf + LANES * LANES), as_small(shelf + SHELF + LANES * LANES)
-        stop = waiting[LANES]
-        waiting[LANES], found, count = max(stop - LANES // 2, 0), 0, 0
-        for index in range(waiting[LANES], stop):
-            cells[found] = splits[index - waiting[LANES] - found] = index
-            found += nodes[3 * waiting[index]] < 0
-        for index in range(found):
-            _add_cell(
-                forest,
-                nodes[3 * waiting[cells[index]] + 2],
-                shelf + cells[index] * LANES,
-                tile + forest.totals,
-            )
-        for index in range(stop - waiting[LANES] - found):
-            own, masses = nodes + 3 * waiting[splits[index]], load(shelf + splits[index] * LANES)
-            places = _places(forest, memory, tile, tree, own[0])
-            for side in range(2):
-                child, taken = own[2] + side, places > own[1] if side else places <= own[1]
-                part = masses * where(
-                    places < 0, weight[child], where(taken, weight[child] * gain[child], 0.0)
-                )
-                store(shelf + SHELF + count * LANES, part)
-                below[count] = child
-                count += any_lane(part > 0)
-        below[LANES] = count
-        depth += 1 if count else 0 if waiting[LANES] else -1
-
-
-@inline
-def _collect(forest: Forest, memory: Reals, tile: Reals, at: SmallIntegers, live: int, weight: float) -> bool:
-    """Add the outcomes in one tree to the totals. Leave the forks' masses on the first shelf, if there are any."""
-    forks, totals, outcomes, reach = (
-        memory + forest.at_shelves,
-        tile + forest.totals,
-        forest.outcomes,
-        forest.reach,
-    )
-    store(forks, splat(0.0))
-    for lane in range(live):
-        if at[lane] >= 0:
-            forks[lane] = weight
-            continue
-        outcome = -2 - at[lane]
-        kind, mass = outcomes[outcome], weight * reach[outcome]
-        if kind >= 0:
-            totals[kind + lane] += mass
-            continue
+def _add(forest: Forest, totals: Reals, target: int, mass: float) -> None:
+    """Add a cell to one lane's totals."""
+    kind, mass = forest.outcomes[-2 - target], mass * forest.reach[-2 - target]
+    if kind >= 0:
+        totals[kind] += mass
+    else:
         for code in range(forest.classes):
-            totals[code * LANES + lane] += mass * forest.probabilities[~kind * forest.classes + code]
-    return bool(any_lane(load(forks) > 0))
+            totals[code * LANES] += mass * forest.probabilities[~kind * forest.classes + code]
+
+
+@inline
+def _branch(forest: Forest, codes: SmallIntegers, work: Reals, size: int) -> None:
+    """Find the two targets of each waiting split; the second is `_NOTHING` if the row observes the feature."""
+    splits, parts, positions, shuffling = forest.splits, forest.parts, forest.positions, forest.categories
+    waiting, masses = as_integers(work + _WAITING * forest.most), work + (_WAITING + 1) * forest.most
+    found, divided = as_integers(work + _FOUND * forest.most), work + (_FOUND + 1) * forest.most
+    for index in range(size):
+        target, order = waiting[index] >> HALF, waiting[index] & SLOT_MASK
+        split = splits + target
+        code = position(int(codes[split[0]]), positions + order, shuffling)
+        missing = code >> 63
+        own = parts + (2 + target // (SPLIT_FIELDS // 2) & missing)
+        found[2 * index] = (split[2 + (code > split[1])] << HALF) + order
+        found[2 * index + 1] = ((split[3] | ~missing) << HALF) + order
+        divided[2 * index], divided[2 * index + 1] = masses[index] * own[0], masses[index] * own[1]
+
+
+@inline
+def _pour(forest: Forest, codes: SmallIntegers, work: Reals, size: int, totals: Reals) -> None:
+    """Pass one row's masses from the waiting splits down to the cells, a depth at a time.
+
+    An entry has a target in its upper half, and in its lower where the tree's positions start.
+    """
+    waiting, found = as_integers(work + _WAITING * forest.most), as_integers(work + _FOUND * forest.most)
+    reached, most, cells = as_integers(work + _REACHED * forest.most), forest.most, 0
+    while size:
+        _branch(forest, codes, work, size)
+        count, size = 2 * size, 0
+        for index in range(count):
+            entry, mass = found[index], found[most + index]
+            waiting[size], waiting[most + size], reached[cells], reached[most + cells] = (
+                entry,
+                mass,
+                entry,
+                mass,
+            )
+            size, cells = size + (entry >= 0), cells + (entry < _NOTHING)
+    for index in range(cells):
+        _add(forest, totals, reached[index] >> HALF, work[(_REACHED + 1) * most + index])
+
+
+@inline
+def _collect(
+    forest: Forest, memory: Reals, tile: Reals, live: int, first: int, stop: int, weights: Reals
+) -> None:
+    """Add a group of trees to a tile's totals."""
+    at, totals, forked = descend(forest, memory, tile, live, first, stop - first), tile + forest.totals, 0
+    for tree in range(first, stop):
+        own = at + (tree - first) * LANES
+        for lane in range(live):
+            if own[lane] >= 0:
+                forked |= 1 << lane
+            else:
+                _add(forest, totals + lane, own[lane], weights[tree])
+    work = memory + forest.at_pour
+    for lane in range(live if forked else 0):
+        size = 0
+        for tree in range(first, stop if forked >> lane & 1 else first):
+            target = at[(tree - first) * LANES + lane]
+            as_integers(work)[size] = (target << HALF) + tree * forest.categories
+            work[forest.most + size] = weights[tree]
+            size += target >= 0
+        _pour(forest, codes_of(tile) + lane, work, size, totals + lane)
 
 
 @Kernel
@@ -116,12 +108,7 @@ def pool(frame: Frame, step: Step) -> None:
             tile = memory + start // LANES * forest.tile_size
             for code in range(forest.classes * (group[0] == 0)):
                 store(tile + forest.totals + code * LANES, splat(0.0))
-            live = min(LANES, rows - start)
-            ends = descend(forest, memory, tile, live, group[0], group[1] - group[0])
-            for tree in range(group[0], group[1]):
-                at = ends + (tree - group[0]) * LANES
-                if _collect(forest, memory, tile, at, live, step.reals[tree]):
-                    _pour(forest, memory, tile, tree)
+            _collect(forest, memory, tile, min(LANES, rows - start), group[0], group[1], step.reals)
         group = group + 1
 
 

@@ -57,10 +57,9 @@ class Forest(Record):
     # For `pooling` alone.
     outcomes: SmallIntegers  # where the one class's totals start, or the inverted row of probabilities
     reach: Reals  # per outcome, the product of weight times gain from the root down
+    parts: Reals  # two ones, then for each split the share of its marginal mass on either side
     totals: int  # within a tile
-    at_lanes: int
-    at_shelves: int
-    at_positions: int
+    at_pour: int
 
     # For `bounding` alone.
     split_nodes: SmallIntegers

@@ -66,7 +66,8 @@ class ForestSteps:
 
     def _for_pooling(self, locator: Locator) -> tuple[Forest, dict[str, int]]:
         """A record, and the floats that each of its own parts of the memory takes."""
-        forest, nodes, certain = self._forest, self._forest.partition.nodes, self._forest.fields["certain"]
+        forest, partition = self._forest, self._forest.partition
+        nodes, certain = partition.nodes, forest.fields["certain"]
         kinds = np.where(certain >= 0, certain * LANES, ~np.arange(len(certain), dtype=np.int32))
         if (reach := _reach(forest)) is None:
             # Cells that share their probabilities have the same outcome, and most share a few.
@@ -77,11 +78,9 @@ class ForestSteps:
         record = Forest(**forest.fields, **descent_fields(forest, outcomes), outcomes=kinds, reach=reach)
         record.totals, locator.tile_size = locator.tile_size, locator.tile_size + record.classes * LANES
         locator.batch = max(_BATCH // locator.tile_size, 1)
-        return record, {
-            "at_lanes": LANES,
-            "at_shelves": (int(self._depths.max()) + 2) * pooling.SHELF,
-            "at_positions": record.features * (LANES + 1),
-        }
+        record.parts = np.append([1.0, 1.0], 1 / partition.survey.gain[partition.children(partition.splits)])
+        record.most = int(np.diff(partition.starts[record.groups]).max()) + LANES
+        return record, {"at_pour": pooling.POUR_PARTS * record.most}
 
     def _for_bounding(self, sets: InnerSets | None) -> tuple[Forest, dict[str, int]]:
         forest, partition, trees = self._forest, self._forest.partition, len(self._depths)
@@ -165,19 +164,19 @@ class ForestSteps:
                 query,
                 evidence.log_scale.clip(FARTHEST) if site.categories else evidence.log_scale,
             )
-            numbers = np.zeros((2, len(rows), 3 + len(operands) * record.classes))
-            numbers[0, :, 0], numbers[1, :, 0] = evidence.address, np.arange(len(rows))
-            numbers[0, :, 2] = any(own.signed for own in evidence.weighings.values())
-            numbers[:, :, 1], numbers[0, :, 3:] = (
+            numbers = np.zeros((2, len(rows), 2 + len(operands) * record.classes))
+            numbers[0, :, 0] = evidence.address
+            numbers[1, :, 0] = any(own.signed for own in evidence.weighings.values())
+            numbers[:, :, 1], numbers[0, :, 2:] = (
                 widen(1.0, logs),
                 evidence.labels.swapaxes(1, 2).reshape(len(rows), -1),
             )
             return numbers[0], numbers[1]
 
-        slots = builder.callback(3 + len(operands) * record.classes, fill, ROWS)
+        slots = builder.callback(2 + len(operands) * record.classes, fill, ROWS, ahead=False)
         channels = len(operands) if asking.split - {record.features} else 1
-        builder.step(bounding.trace, 0, slots[:3], count=channels, cost=self._cost // 4, **own)
-        return self._ends(site, record, own, operands, slots[3:], channels)
+        builder.step(bounding.trace, 0, slots[:2], count=channels, cost=self._cost // 4, **own)
+        return self._ends(site, record, own, operands, slots[2:], channels)
 
     def _ends(
         self, site: Site, record: Forest, own: dict[str, Any], operands: Slots, labels: Slots, channels: int
