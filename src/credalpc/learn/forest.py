@@ -14,6 +14,7 @@ from credalpc.learn.base import Structure
 from credalpc.learn.binning import BinnedTable
 from credalpc.learn.conversion import convert_forest
 from credalpc.learn.growing import Grower, Tree
+from credalpc.model.leaves.forest.nodes import shuffled_sizes
 from credalpc.model.leaves.forest.trees import Splits, Trees
 from credalpc.model.nodes import Node, Sum
 from credalpc.recipes import check_range, check_whole
@@ -175,7 +176,7 @@ def assemble(table: BinnedTable, trees: Sequence[Tree], exponent: float) -> Tree
         mixed = cells[counts[cells, tops] < count[cells]]
         child[mixed] = table.classes + np.arange(len(mixed))
         classes = np.vstack([np.eye(table.classes), counts[mixed] / count[mixed, np.newaxis]])
-    reordered = np.repeat(Grower(table).reordered, table.bins.sizes)
-    positions = np.array([tree.positions[reordered] for tree in trees]) if reordered.any() else None
+    shuffled = np.repeat(shuffled_sizes(table.bins) > 0, table.bins.sizes)
+    positions = [tree.positions[shuffled] for tree in trees]
     splits = Splits(roots, feature, np.concatenate([tree.threshold for tree in trees]), child, count)
     return Trees(table.bins, table.target, splits, classes, positions, exponent=exponent)

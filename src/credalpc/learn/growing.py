@@ -16,6 +16,7 @@ from credalpc.arrays import Floats, Ints
 from credalpc.engine.jit import jit
 from credalpc.engine.kernel import inline
 from credalpc.learn.binning import MISSING, BinnedTable, Ranks
+from credalpc.model.leaves.forest.nodes import shuffled_sizes
 
 Indices = NDArray[np.int32]
 State = NDArray[np.uint64]
@@ -66,9 +67,9 @@ class Grower:
         return np.asarray(counts * np.log(np.maximum(counts, 1)))
 
     @cached_property
-    def reordered(self) -> NDArray[np.bool_]:
+    def _reordered(self) -> NDArray[np.bool_]:
         """The features whose bins each tree puts in an order of its own."""
-        return np.asarray((self.table.bins.tails == 0) & (self.table.bins.sizes > 2))
+        return shuffled_sizes(self.table.bins) > 0
 
     @cached_property
     def _own_order(self) -> Indices:
@@ -80,16 +81,16 @@ class Grower:
         """For each category that is reordered: its flat index, its feature, and its rows in each class."""
         table, sizes = self.table, self.table.bins.sizes
         tallies = []
-        for j in np.flatnonzero(self.reordered):
+        for j in np.flatnonzero(self._reordered):
             seen = table.ranks[j] != MISSING
             pairs = table.ranks[j, seen].astype(np.int64) * table.classes + table.labels[seen]
             tallies.append(np.bincount(pairs, minlength=sizes[j] * table.classes).reshape(sizes[j], -1))
-        slots = np.flatnonzero(np.repeat(self.reordered, sizes))
+        slots = np.flatnonzero(np.repeat(self._reordered, sizes))
         return slots, np.repeat(np.arange(len(sizes)), sizes)[slots], np.vstack(tallies).astype(np.float64)
 
     def _positions(self, rng: np.random.Generator) -> Indices:
         """Order each feature's categories by a noisy mean of random scores given to the classes."""
-        if not self.reordered.any():
+        if not self._reordered.any():
             return self._own_order
         slots, features, tallies = self._category_counts
         scores, shares = rng.standard_normal(self.table.classes), tallies.sum(axis=0) / max(tallies.sum(), 1)
@@ -114,7 +115,7 @@ class Grower:
         gains = np.zeros(len(table.ranks))
         used = _grow(
             table.ranks,
-            np.where(self.reordered, table.bins.offsets[:-1], -1),
+            np.where(self._reordered, table.bins.offsets[:-1], -1),
             positions,
             rows,
             features,
