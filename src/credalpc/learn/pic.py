@@ -21,8 +21,8 @@ from credalpc.train.adam import Adam, Pace
 from credalpc.train.data import TrainingSet
 from credalpc.train.marginals import Marginals, table_marginals
 
-# Networks turn sharply in their first steps, and the size of their gradients keeps changing.
-_PACE = Pace(rate=0.01, memory=0.99, warm_up=50)
+# On tables the faster pace gave sharper networks, which need more points to settle, and were no more accurate.
+_TABLE_PACE, _IMAGE_PACE = Pace(rate=0.005, memory=0.999, warm_up=0), Pace(rate=0.01, memory=0.99, warm_up=50)
 # From this many levels on, a pixel's latent variable starts as its brightness.
 _MANY_LEVELS = 8
 
@@ -110,7 +110,7 @@ class PIC(Structure):
         integral = self.initial(data, rng)
         target = None if data.target is None else data.variables[data.target].name
         module = integral.to_torch(target=target, device=adam.device)
-        layout = adam.run(module, data, rng, _PACE)
+        layout = adam.run(module, data, rng, _TABLE_PACE if self.pixels is None else _IMAGE_PACE)
         return Quadrature.of(layout, integral.updated(module))
 
     def _skeleton(self, data: TrainingSet, rng: np.random.Generator) -> Skeleton:

@@ -45,8 +45,8 @@ class Adam(Trainer):
     batch_size : int, optional
         By default 256, or a sixteenth of a smaller table.
     learning_rate : float, optional
-        Where the rate starts; it falls along a cosine to a fiftieth of that. By default 0.05, or 0.01 for the
-        networks of a `PIC`.
+        Where the rate starts; it falls along a cosine to a fiftieth of that. By default 0.05, or for the
+        networks of a `PIC` 0.005 on tables and 0.01 on images.
     discriminative : float from 0 to 1
         0 is maximum likelihood, and 1 the cross-entropy of the class alone.
     device : str
