@@ -12,7 +12,7 @@ from credalpc.engine.structs import Integers, Reals, Record, SmallIntegers, call
 from credalpc.model.leaves.base import Terms, draw
 from credalpc.model.leaves.binned import Codes
 from credalpc.model.leaves.forest import forks as forking
-from credalpc.model.leaves.forest.evidence import Evidence
+from credalpc.model.leaves.forest.evidence import Evidence, Weighing
 from credalpc.model.leaves.forest.forks import (
     CELL_NODES,
     HALF,
@@ -129,6 +129,17 @@ class Completion:
         _pick(np.array(table, order="C"), order, trees % len(order), shuffled, box, shares, chosen)
         return chosen
 
+    def _drawn_bins(
+        self, column: int, weighing: Weighing | None, trees: Ints, first: Ints, last: Ints, shares: Floats
+    ) -> Ints:
+        masses = self._bins.masses[self._bins.span(column)]
+        if weighing is not None or self._partition.shuffled[column] >= 0:
+            table = masses[np.newaxis] if weighing is None else weighing.masses[:, 0]
+            return self._bins_within(column, table, trees, first, last, shares)
+        below = np.append(0.0, masses.cumsum())
+        places = below[first] + shares * (below[last + 1] - below[first])
+        return np.asarray(np.clip(np.searchsorted(below, places, "right") - 1, first, last))
+
     def sample(self, trees: Ints, rows: Floats, terms: Terms, rng: np.random.Generator) -> Floats:
         bins, missing, result = self._bins, np.isnan(rows), rows.copy()
         evidence = Evidence(self._forest, Question(rows, terms))
@@ -143,11 +154,8 @@ class Completion:
                 classes = self._forest.classes[self._partition.nodes[cells, CHILD]]
                 values = draw(classes * evidence.labels[:, 0], rng).astype(np.float64)
             else:
-                own = evidence.weighings.get(column)
-                table = bins.masses[np.newaxis, bins.span(column)] if own is None else own.masses[:, 0]
-                chosen = self._bins_within(
-                    column, table, trees, first[:, column], last[:, column], rng.random(len(rows))
-                )
+                box, own = (first[:, column], last[:, column]), evidence.weighings.get(column)
+                chosen = self._drawn_bins(column, own, trees, *box, rng.random(len(rows)))
                 values = bins.draw(column, chosen, terms.get(column), rng)
             result[:, column] = np.where(missing[:, column], values, rows[:, column])
         return result
