@@ -188,7 +188,7 @@ class KernelDensity(Leaf):
 
     def emit(self, site: Site) -> Value:
         builder, record, locator = site.builder, self._kernels.record, self._locator
-        tile, cost = builder.memory(locator.tile_size), record.size * (record.features + 16) // 4
+        tile, cost = builder.memory(locator.tile_size), record.size * (record.features + 8) // 8
         builder.step(
             locate,
             0,
