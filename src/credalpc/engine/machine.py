@@ -23,8 +23,7 @@ from credalpc.engine.walk import walk
 
 # Work is counted in operands per row, each about 0.15 ns.
 _WORTH_A_THREAD = 1_500_000
-# Ctrl-C is answered between chunks, and missing cells can make a forest's a few hundred times as long as this.
-_CHUNK_WORK = 20_000_000
+_CHUNK_WORK = 300_000_000  # short enough to answer Ctrl-C, and long enough to share one read of a forest
 _CHUNK_ROWS = 1 << 14
 _IDLE_BYTES = 64 << 20
 _NO_ROWS = Rows.of(np.empty((0, 0)))
@@ -124,19 +123,14 @@ class Machine:
             raise self._error or KeyboardInterrupt
 
     def inputs(self) -> Floats:
-        """The inputs last set and their companions, as ``(live lanes, 2, inputs)``."""
-        frame = self.frame
-        slots = self.slots[np.add.outer([0, frame.companion], np.arange(frame.inputs))][..., : frame.live]
-        return np.asarray(slots[:, :, 0] * np.exp2(slots[:, :, 1].clip(max=1023))).transpose(2, 0, 1)
+        """The inputs last set in the first lane."""
+        mantissas, exponents = self.slots[: self.frame.inputs, :, 0].T
+        return np.asarray(mantissas * np.exp2(exponents.clip(max=1023)))
 
-    def _fill_tile(self, callback: int, carries: bool) -> None:
+    def _fill_tile(self, callback: int) -> None:
         frame, (slots, fill) = self.frame, self._callbacks[callback]
-        inputs = [self.inputs()] if carries else []
-        number = fill(self._query, frame.tile.T[: frame.live], frame.level[: frame.live], *inputs)
-        width, tile = slots.stop - slots.start, _as_tiles(number, frame.live)[0]
-        self.slots[slots] = tile[:width]
-        if carries:
-            self.slots[frame.companion :][slots] = tile[width:]
+        number = fill(self._query, frame.tile.T[: frame.live], frame.level[: frame.live])
+        self.slots[slots] = _as_tiles(number, frame.live)[0]
 
     def _fill_ahead(self, callback: int, tiles: int) -> None:
         frame, (slots, fill), chunk = self.frame, self._callbacks[callback], self._chunk
@@ -161,7 +155,7 @@ class Machine:
             elif record["stride"] > 1:
                 self._fill_ahead(record["option"], record["stride"])
             else:
-                self._fill_tile(record["option"], bool(record["carries"]))
+                self._fill_tile(record["option"])
             frame.unanswered -= 1
         except BaseException as error:
             self._error = error

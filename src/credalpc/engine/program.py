@@ -13,9 +13,8 @@ from credalpc.engine.kernel import Kernel
 from credalpc.engine.structs import address_of
 
 Slots = list[int]
-# ``fill(query, rows, levels)`` gives mantissas and exponents that broadcast to (rows, slots). At the last
-# stage it is also given `Machine.inputs`, and the companions follow the slots.
-Fill = Callable[..., tuple[Floats, Floats]]
+# ``fill(query, rows, levels)`` gives mantissas and exponents that broadcast to (rows, slots).
+Fill = Callable[[Any, Floats, Floats], tuple[Floats, Floats]]
 # A call into Python costs about as much as this many operands.
 _PYTHON_COST = 20_000
 _AHEAD_TILES, _AHEAD_VECTORS = 32, 2048

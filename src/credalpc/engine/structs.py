@@ -102,8 +102,11 @@ call: Any = intrinsic(_call)
 
 
 @cache
-def _engine_digest() -> int:
-    return crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+def _sources_digest() -> int:
+    """Of all the files whose code may be compiled into a kernel."""
+    package = Path(__file__).parents[1]
+    paths = sorted(path for folder in ("engine", "model/leaves") for path in (package / folder).rglob("*.py"))
+    return crc32(b"".join(path.read_bytes() for path in paths))
 
 
 def address_of(array: np.ndarray[Any, Any]) -> int:
@@ -129,7 +132,7 @@ class Record:
         fields = {name: _numba_type(hints[name]) for name in cls.__annotations__}
         # numba's cache misses edits to inlined code in another file, but it does compare signatures.
         cls.numba_type = _RecordType(
-            f"{cls.__name__}{crc32(repr(fields).encode(), _engine_digest())}", fields
+            f"{cls.__name__}{crc32(repr(fields).encode(), _sources_digest())}", fields
         )
         words = [
             (name, ctypes.c_double if kind == types.float64 else ctypes.c_int64)

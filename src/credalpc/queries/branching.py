@@ -121,7 +121,7 @@ class Branching:
             frame.choices[frame.choice_start[unit] :][: len(vector)] = vector
         units = np.flatnonzero(frame.conflicts)
         conflicts = units[np.argsort(-frame.conflicts[units], kind="stable")].tolist()
-        inputs = self._machine.inputs()[0, 0]
+        inputs = self._machine.inputs()
         return Attempt(
             float(values[0, 0]), bool(attained[0, 0]), pins, conflicts, frame.choices.copy(), level, inputs
         )
