@@ -3,7 +3,7 @@
     python benchmarks/adam.py DATA --peer-python VENV/bin/python [--device cuda] [--pyjuice] [--cases ...]
 
 Peak memory is that of the whole process, or on a GPU what torch allocated there. Ours covers a whole
-`Adam(epochs=2).fit` of ten steps, with validation and the finished circuit; a peer's covers six steps. On a GPU,
+`Adam(epochs=2).fit` of ten steps, with validation and the finished circuit; a peer's covers ten steps. On a GPU,
 likelihoods are timed too, from an array on the host to an array on the host.
 """
 
@@ -63,7 +63,7 @@ def main():
     options = parser.parse_args()
     print("Targets: the step at least 2 times as fast as cirkit's, in at most 0.5 of its peak memory.")
     with tempfile.TemporaryDirectory() as folder:
-        images, count = Path(folder, "images.npy"), 256 * (6 if options.device == "cpu" else 60)
+        images, count = Path(folder, "images.npy"), 256 * (10 if options.device == "cpu" else 60)
         np.save(images, np.load(options.data / "mnist.npz")["x_train"][:count].reshape(count, -1))
         for name in options.cases:
             ours = measure(sys.executable, "credalpc", CASES[name], images, options.device)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from credalpc.deep.folds import Fold, Stage, fold, stages
 from credalpc.deep.fused import dense, fetch, workers
 from credalpc.deep.leaves import Family, Scales, check_families, family_of
-from credalpc.deep.operations import Link, LogSum, Tucker, recomputed
+from credalpc.deep.operations import Link, LogSum, Probed, Tucker, recomputed
 from credalpc.model.layout import Layout
 
 # The numbers per row in a fold. A processor wants a batch of them in its cache, and a GPU wants few calls.
@@ -155,8 +155,8 @@ class Layers(nn.Module):
     ) -> Tensor:
         """The log-likelihood of each row, ``(variants, rows)``.
 
-        ``classes``, ``(variants, rows)``, stand in for the target's cells. ``probes`` are added to each fold's
-        values, so that their gradients are the flows through its units.
+        ``classes``, ``(variants, rows)``, stand in for the target's cells. ``probes``, one for each fold, change
+        nothing, but their gradients are the flows through its units.
         """
         columns, asked = rows.T.double().contiguous(), _Pass(source.raw, classes, contaminated)
         lean = torch.is_grad_enabled() and self._kept * len(rows) > _MOST_KEPT
@@ -193,6 +193,6 @@ class Layers(nn.Module):
             else:
                 logs = step(raw, given)
             if probe is not None:
-                logs = logs + (probe if layer.family is None else probe * (given == given))
+                logs = Probed.run(logs, probe, None if layer.family is None else ~given.isnan())
             values[index] = torch.unflatten(logs, 2, (variants, -1))
         return tuple(values[index] for index in stage.gives)

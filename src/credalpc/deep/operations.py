@@ -77,6 +77,24 @@ class Seeded(Step):
         return None, *ctx.flows
 
 
+class Probed(Step):
+    """The same log-values, whose flows through each unit, over the ``counted`` rows or all, are a probe's gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, logs: Tensor, probe: Tensor, counted: Tensor | None) -> Tensor:
+        ctx.counted = counted
+        return logs
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, flow: Tensor) -> tuple[Tensor, Tensor, None]:
+        return (
+            flow,
+            flow.sum(2, keepdim=True) if ctx.counted is None else flow @ ctx.counted.mT.to(flow),
+            None,
+        )
+
+
 class Link(nn.Module):
     """The pieces ``taken`` of a source, of so many ``available``, and the pieces that they are ``given`` to."""
 
