@@ -86,3 +86,12 @@ def test_displays_reach_through_a_pipeline():
 def test_arrays_are_evaluated_like_frames():
     arrays, frames = (cross_evaluate(classifier(), *data, 3) for data in [(X.to_numpy(), y.tolist()), (X, y)])
     assert arrays.summary() == frames.summary()
+
+
+@pytest.mark.parametrize("measure", [evaluate, cross_evaluate])
+def test_rows_that_do_not_match_the_labels_or_are_not_in_memory_are_refused(measure):
+    model = classifier().fit(X, y)
+    with pytest.raises(ValueError, match="150 rows and 149 labels"):
+        measure(model, X, y[1:])
+    with pytest.raises(ValueError, match="rows in memory"):
+        measure(model, pytest.importorskip("dask.dataframe").from_pandas(X), y)

@@ -14,6 +14,7 @@ from sklearn.utils import _safe_indexing
 from credalpc import metrics
 from credalpc.arrays import Bools, Ints
 from credalpc.data.labels import find_classes, label_array, label_codes
+from credalpc.data.tables import as_table
 from credalpc.errors import DataError
 from credalpc.estimators.explain import Explanation, explain
 from credalpc.train.data import Progress, silent
@@ -92,11 +93,16 @@ class Evaluation:
         return {k: None if v is None or np.isnan(v) else np.asarray(v).item() for k, v in values.items()}
 
 
+def _truth(X: Any, y: Any) -> NDArray[Any]:
+    rows, truth = as_table(X).rows, label_array(y)
+    if len(truth) != rows or not rows:
+        raise DataError(f"there are {rows} rows and {len(truth)} labels")
+    return truth
+
+
 def evaluate(classifier: Any, X: Any, y: Any, *, progress: Progress = silent) -> Evaluation:
     """Run a fitted classifier on labelled rows that it has not seen. ``X`` is an array or a frame."""
-    truth = label_array(y)
-    if len(truth) != len(X) or not len(X):
-        raise DataError(f"there are {len(X)} rows and {len(truth)} labels")
+    truth = _truth(X, y)
     parts = []
     for start in range(0, len(X), _STEP):
         progress("Deciding", start, len(X))
@@ -112,7 +118,7 @@ def cross_evaluate(
     classifier: Any, X: Any, y: Any, folds: int = 5, *, seed: int = 0, progress: Progress = silent
 ) -> Evaluation:
     """Pool stratified folds, each decided by a copy of the classifier fitted on the other rows."""
-    truth = label_array(y)
+    truth = _truth(X, y)
     classes, codes = find_classes(truth)
     if folds > (largest := np.bincount(codes).max()):
         raise DataError(f"{folds} folds are too many: the largest class has {largest:,} rows")

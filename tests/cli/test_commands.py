@@ -69,6 +69,21 @@ def test_fit_shows_how_it_read_each_column_and_equals_the_library(cli, files, tm
     pd.testing.assert_frame_equal(cp.load(tmp_path / "m").decide(test), direct.decide(test))
 
 
+def test_a_stated_kind_overrules_the_estimator_and_leaves_other_columns_alone(cli, tmp_path):
+    table = loans(60, 0).assign(rate=[1.5, 2.5] * 30, flag=[0, 1] * 30, name=lambda rows: "n" + rows["id"])
+    table.to_csv(tmp_path / "t.csv", index=False)
+    stated = ("--categorical", "id", "--numeric", "rate")
+    cli("fit", tmp_path / "t.csv", "--target", "risk", "-o", tmp_path / "m", *stated, *QUICK)
+    read_as = {c.name: c.set_aside or c.kind for c in cp.load(tmp_path / "m").columns_}
+    assert [read_as[name] for name in ("id", "rate", "flag", "name")] == [
+        "category",
+        "number",
+        "category",
+        "identifier",
+    ]
+    cli("evaluate", tmp_path / "m", tmp_path / "t.csv", "--folds", 2)
+
+
 def test_predict_writes_exactly_the_table_of_decide(cli, files, monkeypatch):
     monkeypatch.setattr(sources, "BATCH_ROWS", 64)
     outcome = cli("predict", files / "m", files / "test.csv")
@@ -92,6 +107,15 @@ def test_predict_reads_an_export_and_carries_identifiers(cli, files, tmp_path):
     )
     assert written.pop("ID").tolist() == test["id"].tolist()
     pd.testing.assert_frame_equal(written, read(clean.out), check_dtype=False)
+
+
+def test_no_kept_column_is_lost_to_another_of_its_name(cli, files, tmp_path):
+    (tmp_path / "t.csv").write_text("ref,ref,set,input_set,income,debt,branch\nv,w,x,y,40,12,7\n")
+    predict = ("predict", files / "m", tmp_path / "t.csv", "--keep")
+    header, row = cli(*predict, "set", "--keep", "input_set").out.splitlines()
+    assert header.startswith("input_set,input_input_set,prediction,")
+    assert row.startswith("x,y,")
+    cli(*predict, 1, "--keep", 2, fails="the same name")
 
 
 def test_a_model_fitted_on_an_array_reads_columns_in_order(cli, tmp_path):

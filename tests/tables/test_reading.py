@@ -5,6 +5,7 @@ import io
 import sys
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
@@ -80,7 +81,9 @@ VARIANTS = {
     "thousands commas": text(changed("income", lambda value: f"{float(value):,}")),
     "currency": text(changed("income", lambda value: f"{value} €".replace("-", "\u2212"))),
     "accountant's minus": CLEAN.replace("-310.75", "(310.75)"),
+    "accounting format": CLEAN.replace("-310.75", " $ (310.75)").replace("98000", '" $ 98,000.00 "'),
     "byte-order mark": "\ufeff" + CLEAN,
+    "a spreadsheet's unicode text": text(delimiter="\t").encode("utf-16"),
     "windows lines": CLEAN.replace("\n", "\r\n"),
     "old mac lines": CLEAN.replace("\n", "\r"),
     "title": "Customers of 2024\n\n" + CLEAN,
@@ -106,6 +109,8 @@ VARIANTS = {
     "month first": dated("%m/%d/%y"),
     "dotted dates": dated("%d.%m.%Y"),
     "month names": dated("%B %d, %Y"),
+    "weekdays": dated("%A, %B %d, %Y"),
+    "a twelve-hour clock": dated("%m/%d/%y %I:%M %p"),
 }
 
 
@@ -200,7 +205,10 @@ def test_typed_columns_are_read_as_a_frame_holds_them(tmp_path):
         (text(header=None), "--no-header"),
         (text([]), "no rows"),
         ("", "empty"),
-        (CLEAN.encode("utf-16"), "--encoding"),
+        (CLEAN.encode("cp1252"), "--encoding"),
+        (CLEAN.replace("Paris", '"', 1).replace("New York", '"', 1), "row 3 opens a quote"),
+        (CLEAN.replace("Paris", '"'), "row 3 opens a quote"),
+        (CLEAN.replace("29", "29\u00b9"), "row 4, column 'age'.*not a number"),
         (gzip.compress(CLEAN.encode())[:-20], "cannot read"),
         (b"PAR1 and no more", "cannot read"),
         (b"PK\x03\x04 and no more", "not a readable workbook"),
@@ -221,6 +229,114 @@ def test_options_settle_what_is_ambiguous(saved, read):
     assert read(days, {"date_format": "%d/%m/%Y"})["joined"][0] == pd.Timestamp("2024-02-01")
     assert read(saved(CLEAN.replace(",,", ",-999,")), {"missing": ("-999",)}) == EXPECTED
     assert read(saved("a,b,c,d,e,f,g\n" + CLEAN), {"skip": 1}) == EXPECTED
+
+
+@both_readers
+def test_a_stated_quote_is_trusted(saved, read):
+    path = saved(CLEAN.replace("Köln, DE", "a, b, c, d\ne, f, g, h"))
+    with pytest.raises(DataError, match=r"row 2 opens a quote.*--quote"):
+        read(path)
+    assert read(path, {"quote": '"'})["city"][0] == "a, b, c, d e, f, g, h"
+
+
+@both_readers
+def test_a_number_that_marks_a_missing_cell_does_so_in_any_spelling(saved, read, tmp_path):
+    assert read(saved(CLEAN.replace(",,", ",-999.00,")), {"missing": ("-999",)}) == EXPECTED
+    for mark in (-999, np.inf):
+        pd.DataFrame(EXPECTED).fillna({"income": mark}).to_parquet(tmp_path / "t.parquet")
+        assert read(tmp_path / "t.parquet", {"missing": (str(mark),)}) == EXPECTED
+
+
+def test_a_sheets_numbers_do_not_follow_the_decimal_mark_of_its_text(tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "t.xlsx"
+    for row in [["x", "text", "class"], [1.234, "12,5", "a"], [2.125, "3,5", "b"], [7, "4,25", "a"]]:
+        book.active.append(row)
+    book.save(path)
+    with pytest.raises(DataError, match="pass --decimal"):
+        for_fit(path)
+    read = for_fit(path, {"decimal": ","})
+    assert (read["x"], read["text"]) == ([1.234, 2.125, 7], [12.5, 3.5, 4.25])
+    assert for_fit(path, drop=["text"])["x"] == [1.234, 2.125, 7]
+
+
+def test_only_numbers_show_the_decimal_mark(saved):
+    path = saved('picks,x,class\n"1,2",1.234,a\n"1,3",2.125,b\n')
+    assert for_fit(path, kinds={"picks": "category"})["x"] == [1.234, 2.125]
+    pair = [Variable("rate", "category", (1.5, 2.5))]
+    for content in ('rate,x\n"2,50",1\n', "rate;x\n2,50;1\n", "rate;x\n2.50;1\n"):
+        assert for_model(saved(content), variables=pair) == {"rate": [2.5]}
+
+
+def test_one_column_with_decimal_commas(saved):
+    expected, variables = [1.5, None, 1002.25, 3], [Variable("x")]
+    cells = "1,5\n?\n1.002,25\n3\n"
+    assert for_fit(saved("x\n" + cells), target=None) == {"x": expected}
+    assert for_model(saved("x\n" + cells), variables=variables) == {"x": expected}
+    assert for_model(saved(cells), {"header": False, "decimal": ","}, variables) == {"x": expected}
+    assert for_fit(saved("1,5\n2,6\n"), {"header": False}, None) == {"v1": [1, 2], "v2": [5, 6]}
+
+
+def test_a_name_that_wraps_is_one_row(saved):
+    wrapped = '"Loans\nof May"\n\n"net\nincome",age,class\n1,2,a\n  \n3,4,b\n5,6,a\n'
+    table = read_training(saved(wrapped), "class")
+    assert (list(table.features), table.numbers.tolist()) == (["net income", "age"], [4, 6, 7])
+    assert table.notes[0] == "skipped 1 row above the table"
+    with pytest.raises(DataError, match="row 8 has 2 fields"):
+        read_training(saved(wrapped + "7,a\n"), "class")
+
+
+def test_a_blank_or_repeated_name_does_not_hide_the_header(saved):
+    path = saved(",name,city,class\n0,Ann,Paris,yes\n1,Bob,Rome,no\n2,Cy,Oslo,yes\n")
+    assert for_fit(path, target="last")["name"] == ["Ann", "Bob", "Cy"]
+    assert for_model(saved("note,note,x\nnew,late,1.5\n"), variables=[Variable("x")]) == {"x": [1.5]}
+
+
+def test_a_last_row_that_says_total_may_be_data(saved, monkeypatch):
+    assert for_fit(saved("firm,x,class\nShell,1,a\nBP,2,b\nTotal,3,a\n"))["x"] == [1, 2, 3]
+    path, x = saved("damage,x\npartial,1\npartial,2\ntotal,3\n"), Variable("x")
+    damage = Variable("damage", "category", ("partial", "total"))
+    for rows in (64, 2):
+        monkeypatch.setattr(sources, "BATCH_ROWS", rows)
+        assert for_model(path, variables=[damage, x])["x"] == [1, 2, 3]
+        assert for_model(path, variables=[x])["x"] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ("1.1 1.10 1.2", ["1.1", "1.10", "1.2"]),
+        ("0% 50% 100%", ["0%", "50%", "100%"]),
+        ("(1) 1E3 $5", ["(1)", "1E3", "$5"]),
+        ("2 2.0 -1", [2, 2, -1]),
+        ("1 1.5 2.0", ["1", "1.5", "2"]),
+    ],
+)
+def test_classes_that_resemble_numbers_keep_their_identity(saved, cells, expected):
+    path = saved("x,class\n" + "".join(f"1,{cell}\n" for cell in cells.split()))
+    assert for_fit(path, {"header": True}, kinds={"class": "category"})["class"] == expected
+
+
+def test_a_mark_of_missing_cells_can_be_a_category(saved):
+    read = for_fit(saved("x,class\n1,NA\nNA,EU\n3,n/a\n"), not_missing=["NA"])
+    assert read == {"x": [1, None], "class": ["NA", "EU"]}
+
+
+def test_columns_that_number_the_rows_are_dropped(tmp_path):
+    distinct = np.random.default_rng(0).permutation(30) + 1990
+    columns = dict.fromkeys(["customerId", "Order No.", "year", "paid", "ID"], distinct)
+    columns |= {"row": np.arange(30), "shop_id": distinct // 2}
+    pd.DataFrame(columns).to_csv(tmp_path / "t.csv", index=False)
+    table = read_training(tmp_path / "t.csv", None, kinds={"ID": "number"})
+    assert table.dropped == ["customerId", "Order No.", "row"]
+    assert list(table.features) == ["year", "paid", "ID", "shop_id"]
+
+
+def test_classes_out_of_place_show_that_nameless_columns_are_in_another_order(saved):
+    variables = [Variable("x"), Variable("z"), Variable("class", "category", (0, 1))]
+    reading = {"options": {"header": False}, "variables": variables, "unread": ["class"]}
+    assert for_model(saved("2.5,7,0\n3.5,8,?\n"), **reading) == {"x": [2.5, 3.5], "z": [7, 8]}
+    with pytest.raises(DataError, match="not in the model's order"):
+        for_model(saved("0,2.5,7\n1,3.5,8\n"), **reading)
 
 
 def test_a_table_without_a_header(saved):
@@ -294,6 +410,14 @@ def test_a_long_file_streams_and_keeps_its_row_numbers(saved, monkeypatch):
     )
     with pytest.raises(DataError, match="row 3032, column 'x'"):
         for_model(saved("x,y\n" + "".join(lines) + "oops,a\n"), variables=[Variable("x")])
+
+
+def test_the_decimal_mark_cannot_change_late_in_a_file(saved, monkeypatch):
+    monkeypatch.setattr(sources, "BATCH_ROWS", 2)
+    variables = [Variable("x")]
+    assert for_model(saved("x\ty\n1\ta\n2\ta\n2,5\ta\n"), variables=variables)["x"] == [1, 2, 2.5]
+    with pytest.raises(DataError, match=r"row 4.*decimal mark"):
+        for_model(saved("x\ty\n1.234\ta\n2\ta\n2,5\ta\n1.234\ta\n"), variables=variables)
 
 
 def test_every_benchmark_table_reads_as_pandas_reads_it(shared):

@@ -2,7 +2,7 @@
 
 import warnings
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -15,6 +15,9 @@ from credalpc.data.variables import Kind
 from credalpc.formats.atomic import check_output
 from credalpc.tables.options import ReadOptions
 
+if TYPE_CHECKING:
+    from credalpc.tables.training import TrainingTable
+
 
 def _columns(purpose: str) -> Any:
     return typer.Option(metavar="COLUMN", help=f"{purpose} Repeatable.")
@@ -22,6 +25,18 @@ def _columns(purpose: str) -> Any:
 
 def _share(purpose: str) -> Any:
     return typer.Option(metavar="SHARE", help=purpose)
+
+
+def _categorical_features(data: "TrainingTable") -> Any:
+    """The estimator's own choice, except that an identifier or a pair of numbers is read as the user said."""
+    from credalpc.data.schema import infer_schema
+    from credalpc.data.tables import as_table
+
+    if not data.stated:
+        return "auto"
+    own = infer_schema(as_table(data.features), for_classes=data.target is not None).variables
+    kinds = {variable.name: variable.kind for variable in own} | data.stated
+    return [name for name in data.features if kinds.get(name) == "category"]
 
 
 @reads_table
@@ -62,6 +77,9 @@ def fit(
     numeric: Annotated[list[str] | None, _columns("Read a column as numbers.")] = None,
     date: Annotated[list[str] | None, _columns("Read a column as dates.")] = None,
     keep_case: Annotated[bool, typer.Option("--keep-case", help="Keep 'low' and 'Low' apart.")] = False,
+    not_missing: Annotated[
+        list[str] | None, typer.Option(metavar="WORD", help="A category such as NA. Repeatable.")
+    ] = None,
 ) -> None:
     """Learn a model from a table, and show how each column was read."""
     if density == (target is not None):
@@ -82,8 +100,17 @@ def fit(
     with working() as bar:
         warnings.simplefilter("ignore", IdentifierWarning)  # The list of columns says so.
         bar("Reading")
-        data = read_training(table, target, reading, drop=drop or (), kinds=kinds, keep_case=keep_case)
+        data = read_training(
+            table,
+            target,
+            reading,
+            drop=drop or (),
+            kinds=kinds,
+            keep_case=keep_case,
+            not_missing=not_missing or (),
+        )
         show_notes(data.notes)
+        settings["categorical_features"] = _categorical_features(data)
         bar("Fitting")
         if density:
             model: Any = credalpc.CircuitDensity(**settings).fit(data.features, progress=bar)

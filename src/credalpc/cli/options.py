@@ -34,6 +34,7 @@ def _read_options(
     ] = None,
     skip: Annotated[int, typer.Option(min=0, metavar="N", help="Rows to ignore at the top.")] = 0,
     separator: Annotated[str | None, typer.Option(metavar="CHAR", help="Between fields; or 'tab'.")] = None,
+    quote: Annotated[str | None, typer.Option(metavar="CHAR", help="Around fields, \" or '.")] = None,
     decimal: Annotated[str | None, typer.Option(metavar="CHAR", help="The decimal mark, '.' or ','.")] = None,
     missing: Annotated[
         list[str] | None, typer.Option(metavar="WORD", help="A further mark of a missing cell. Repeatable.")
@@ -43,7 +44,8 @@ def _read_options(
     sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")] = None,
 ) -> ReadOptions:
     separator = "\t" if separator in ("tab", r"\t") else separator
-    return ReadOptions(separator, decimal, header, skip, tuple(missing or ()), date_format, encoding, sheet)
+    words = tuple(missing or ())
+    return ReadOptions(separator, quote, decimal, header, skip, words, date_format, encoding, sheet)
 
 
 def reads_table(command: Callable[..., None]) -> Callable[..., None]:

@@ -35,10 +35,11 @@ def _scored(model: Any, table: "ScoringTable", bar: Bar, tally: Counter[str]) ->
         for part, answers in _answers(model, features(model, piece.frame)):
             if reasons := answers.get("reason"):
                 tally.update({why: (reasons.codes == code).sum() for code, why in enumerate(reasons.levels)})
-            carried = {
-                f"input_{name}" if name in answers else name: cells[part]
-                for name, cells in piece.carried.items()
-            }
+            carried = {}
+            for name, cells in piece.carried.items():
+                while name in answers or name in carried:
+                    name = f"input_{name}"
+                carried[name] = cells[part]
             yield carried | answers
         tally["rows"] += len(piece.numbers)
         bar("Predicting", tally["rows"], table.source.estimated_rows)

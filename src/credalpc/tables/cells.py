@@ -13,11 +13,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from credalpc.arrays import Floats, Ints
+from credalpc.data.cells import CODE
 from credalpc.data.rows import listed
 from credalpc.errors import DataError
 from credalpc.tables.dates import candidate_patterns, parse_dates
 from credalpc.tables.options import ReadOptions
-from credalpc.tables.sources import Source, is_text
+from credalpc.tables.sources import Source, holds_any, is_text
 from credalpc.tables.spelling import MISSING, Names, decimal_mark, fold, number, tidy
 
 
@@ -69,8 +70,12 @@ class CellReader:
         self._missing = MISSING | {fold(word) for word in options.missing}
         spellings = {form for word in MISSING for form in (word, word.upper())} | {"NaN", *options.missing}
         self._usual_missing = pa.array(sorted(spellings))
+        # -999 also marks -999.0, and the number itself in a typed column.
+        numerals = [word for word in options.missing if not CODE.fullmatch(word)]
+        self._missing_values = [value for value in pd.to_numeric(numerals, "coerce") if not np.isnan(value)]
         self._date_patterns: dict[str, list[str]] = {}
         self._known: dict[str, _Known] = {}
+        self._assumed_point = False
         self.decimal = options.decimal
 
     def learn_decimal(self, columns: Iterable[Column]) -> None:
@@ -79,12 +84,21 @@ class CellReader:
             marked = (
                 pc.filter(column.cells, pc.match_substring_regex(column.cells, "[0-9][.,][0-9]"))
                 for column in columns
-                if is_text(column.cells) and _holds_any(column.cells, b".,")
+                if is_text(column.cells) and holds_any(column.cells, b".,")
             )
             self.decimal = decimal_mark(cell for cells in marked for cell in cells[:1000].to_pylist())
+            if self.decimal and self._assumed_point:
+                self.decimal = "."  # Rows already read cannot change, so a decimal comma is now an error.
+
+    @property
+    def mark(self) -> str:
+        """The decimal mark, or while that is open, the one that goes with the file's separator."""
+        return self.decimal or ("," if self._source.separator == ";" else ".")
 
     def is_missing(self, text: str) -> bool:
         """Whether the text marks a missing cell."""
+        if self._missing_values and number(text, self.mark) in self._missing_values:
+            return True
         return fold(text) in self._missing
 
     def refusal(self, column: Column, row: int, problem: str) -> DataError:
@@ -98,11 +112,10 @@ class CellReader:
         if not is_text(cells):
             kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null)
             return _cast(cells, pa.float64()) if any(kind(cells.type) for kind in kinds) else None
-        # Where semicolons separate the fields, 1.234 is as likely to be a thousand as not.
-        pointed = self.decimal == "." or (self.decimal is None and self._source.separator != ";")
+        pointed = self.mark == "."
         if pointed and not self._options.missing and (values := _cast(cells, pa.float64())) is not None:
             return values
-        if not pointed and _holds_any(cells, b"."):
+        if not pointed and holds_any(cells, b"."):
             return None
         cells = self._bare(cells)
         return _cast(pc.replace_substring(cells, ",", ".") if self.decimal == "," else cells, pa.float64())
@@ -118,6 +131,10 @@ class CellReader:
         if values is None:
             texts, codes = column.distinct
             values = np.array([self._number(column, index, remedy) for index in range(len(texts))])[codes]
+        if self.decimal is None and is_text(column.cells):
+            self._assumed_point |= holds_any(column.cells, b".")
+        if self._missing_values:
+            values = np.where(np.isin(values, self._missing_values), np.nan, values)
         if np.isinf(values).any():
             problem = "is not a finite number; correct it, or name it with --missing"
             raise self.refusal(column, int(np.isinf(values).argmax()), problem)
@@ -190,7 +207,7 @@ class CellReader:
                 return matches[0]
             if self.is_missing(text):
                 return -1
-            value = {"true": 1.0, "false": 0.0}.get(fold(text), number(text, self.decimal or "."))
+            value = {"true": 1.0, "false": 0.0}.get(fold(text), number(text, self.mark))
             if value is not None and value in numeric:
                 return numeric[value]
             return len(known) + unseen.setdefault(tidy(text), len(unseen))
@@ -212,9 +229,3 @@ def _cast(cells: Any, kind: Any) -> NDArray[Any] | None:
         return np.asarray(cells.cast(kind, safe=False).to_numpy(zero_copy_only=False))
     except pa.ArrowInvalid:
         return None
-
-
-def _holds_any(cells: Any, marks: bytes) -> bool:
-    """Whether a text holds one of these characters. It may also see the other texts of the same block."""
-    text = bytes(cells.buffers()[2] or b"")
-    return any(mark in text for mark in marks)

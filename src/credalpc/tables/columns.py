@@ -52,6 +52,7 @@ def match_columns(source: Source, wanted: Sequence[str], optional: Collection[st
     without_last = wanted[:-1] if wanted[-1] in optional else wanted
     for order in (wanted, without_last, required):
         if len(order) == len(source.names):
+            source.notes.append(f"without a header, the columns were taken to be {listed(order)}")
             return {name: position for position, name in enumerate(order)}
     raise DataError(
         f"{source.label} has no header and {len(source.names)} columns, where the model reads {len(required)}"

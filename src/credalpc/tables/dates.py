@@ -8,7 +8,8 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 _DATE = re.compile(
-    r"""( \d{4}([-/.])\d\d?\2\d\d?
+    r"""(?:[a-z]{3,9},\ )?
+        ( \d{4}([-/.])\d\d?\2\d\d?
         | \d\d?([-/.])\d\d?\3(\d{4}|\d\d)
         | \d\d?[- ][a-z]{3,9}[- ](\d{4}|\d\d)
         | [a-z]{3,9}\ \d\d?,?\ \d{4}
@@ -17,6 +18,7 @@ _DATE = re.compile(
 )
 # pandas does not guess patterns with two-digit years.
 _SHORT_YEARS = ["%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%d-%m-%y", "%m-%d-%y", "%d-%b-%y", "%d %b %y"]
+_TIMES = ["", " %H:%M", " %H:%M:%S", " %I:%M %p"]
 ISO = "ISO8601"
 
 
@@ -33,7 +35,7 @@ def candidate_patterns(texts: list[str]) -> list[str]:
         guesses = {guess_datetime_format(text, dayfirst=first) for text in dates for first in (True, False)}
     # Nobody writes the day between the year and the month, or the month first with dots.
     usual = sorted(guess for guess in guesses if guess and not re.match(r"%Y.%d|%m\.", guess))
-    return [ISO, *usual, *_SHORT_YEARS, *(f"{pattern} %H:%M" for pattern in _SHORT_YEARS)]
+    return [ISO, *usual, *(day + time for time in _TIMES for day in _SHORT_YEARS)]
 
 
 def parse_dates(texts: list[str], pattern: str) -> Any:

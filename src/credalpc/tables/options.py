@@ -10,6 +10,7 @@ class ReadOptions:
     Attributes
     ----------
     separator : the character between fields.
+    quote : the character around a field that holds a separator or a line break.
     decimal : the decimal mark, "." or ",".
     header : whether the first row, after ``skip`` rows, holds the column names.
     skip : rows to ignore at the top.
@@ -20,6 +21,7 @@ class ReadOptions:
     """
 
     separator: str | None = None
+    quote: str | None = None
     decimal: str | None = None
     header: bool | None = None
     skip: int = 0
@@ -31,6 +33,8 @@ class ReadOptions:
     def __post_init__(self) -> None:
         if self.separator is not None and not (len(self.separator) == 1 and self.separator.isascii()):
             raise ValueError(f"the separator must be one ASCII character, not {self.separator!r}")
+        if self.quote not in (None, '"', "'"):
+            raise ValueError(f"the quote must be \" or ', not {self.quote!r}")
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"the decimal mark must be '.' or ',', not {self.decimal!r}")
         try:

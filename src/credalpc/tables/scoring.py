@@ -13,11 +13,13 @@ import pyarrow.compute as pc
 
 from credalpc.arrays import Ints
 from credalpc.data.variables import Variable
+from credalpc.errors import DataError
 from credalpc.tables.cells import CellReader, Column
 from credalpc.tables.columns import column_names, find_column, match_columns
 from credalpc.tables.options import AUTOMATIC, ReadOptions
 from credalpc.tables.overlap import produced_ahead
 from credalpc.tables.sources import Batch, Source, open_source
+from credalpc.tables.spelling import fold
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,17 @@ class ScoringTable:
         positions = match_columns(source, [variable.name for variable in variables], {*unread, *places})
         positions |= {name: find_column(source, place) for name, place in places.items()}
         self._columns = [(v, positions[v.name]) for v in variables if v.name not in unread]
-        self._carried = {
-            column_names(source)[index]: index for index in (find_column(source, n) for n in carry)
-        }
+        # Without names, the classes, which come last, show whether the columns are in the model's order.
+        self._witness = [
+            (v, positions[v.name])
+            for v in variables[-1:]
+            if source.headless and v.categories and v.name in unread and v.name in positions
+        ]
+        source.totals -= {fold(str(value)) for v, at in self._columns if at == 0 for value in v.categories}
+        kept = [find_column(source, name) for name in carry]
+        self._carried = {column_names(source)[index]: index for index in kept}
+        if len(self._carried) < len(set(kept)):
+            raise DataError(f"{source.label}: two of the columns to keep have the same name; rename one")
         self._reader = CellReader(source, options)
         self.source = source
 
@@ -64,7 +74,9 @@ class ScoringTable:
 
     def _convert(self, batch: Batch) -> Piece:
         columns = [(v, Column(v.name, batch.columns[index], batch.numbers)) for v, index in self._columns]
-        self._reader.learn_decimal(column for variable, column in columns if variable.kind == "number")
+        self._reader.learn_decimal(column for variable, column in columns if _holds_numbers(variable))
+        for variable, index in self._witness:
+            self._check_place(variable, Column(variable.name, batch.columns[index], batch.numbers))
         cells = {variable.name: self._read(variable, column) for variable, column in columns}
         frame = pd.DataFrame(cells, index=pd.RangeIndex(len(batch.numbers)), copy=False)
         carried = {
@@ -73,10 +85,20 @@ class ScoringTable:
         }
         return Piece(frame, carried, batch.numbers)
 
+    def _check_place(self, variable: Variable, column: Column) -> None:
+        codes = self._reader.categories(column, variable.categories).codes
+        if (foreign := codes >= len(variable.categories)).mean() > 0.5:
+            problem = "is not one of its values, so the columns are not in the model's order; add a header"
+            raise self._reader.refusal(column, int(foreign.argmax()), problem)
+
     def _read(self, variable: Variable, column: Column) -> Any:
         if variable.kind == "category":
             return self._reader.categories(column, variable.categories)
         return self._reader.dates(column) if variable.kind == "date" else self._reader.numbers(column)
+
+
+def _holds_numbers(variable: Variable) -> bool:
+    return variable.kind == "number" or any(isinstance(value, float) for value in variable.categories)
 
 
 def _as_written(column: Column) -> Any:

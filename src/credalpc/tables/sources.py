@@ -25,11 +25,10 @@ from credalpc.data.rows import listed
 from credalpc.errors import DataError
 from credalpc.tables.dialect import Dialect, find_dialect
 from credalpc.tables.options import ReadOptions
-from credalpc.tables.spelling import fold, tidy
+from credalpc.tables.spelling import MISSING, fold, is_number, number, tidy
 
 BLOCK_BYTES = 1 << 22
 BATCH_ROWS = 1 << 16
-_TOTALS = {"total", "totals", "grand total", "sum"}
 _UNREADABLE = (DataError, pa.ArrowException, csv.Error, UnicodeError, gzip.BadGzipFile, zlib.error, EOFError)
 
 
@@ -56,11 +55,19 @@ class Source:
     separator: str | None = None
     estimated_rows: int | None = None
     notes: list[str] = field(default_factory=list)
+    #: What the first cell of a closing row of totals may say.
+    totals: frozenset[str] = frozenset({"total", "totals", "grand total", "sum"})
 
 
 def is_text(column: Any) -> bool:
     """Whether an Arrow array holds text."""
     return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
+
+
+def holds_any(column: Any, marks: bytes) -> bool:
+    """Whether a text holds one of these characters. It may also see the other texts of the same block."""
+    text = bytes(column.buffers()[2] or b"")
+    return any(mark in text for mark in marks)
 
 
 @contextmanager
@@ -71,7 +78,7 @@ def _naming(label: str) -> Iterator[None]:
     except _UNREADABLE as error:
         reason = str(error)
         if isinstance(error, UnicodeError) or "invalid UTF8" in reason:
-            reason = "its text is in another encoding; pass --encoding, such as cp1252 or utf-16"
+            reason = "its text is in another encoding; pass --encoding, such as cp1252"
         raise DataError(f"cannot read {label}: {reason}") from None
 
 
@@ -112,7 +119,8 @@ def _open(label: str, path: Path, scratch: Path, options: ReadOptions) -> Source
     if signature not in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
         return _open_text(label, path, scratch, options)
     rows, sheet = _sheet_rows(path, options.sheet)
-    plain = ReadOptions(separator=",", header=options.header, skip=options.skip)
+    rows = ([_unambiguous(cell, options.decimal) for cell in row] for row in rows)
+    plain = ReadOptions(separator=",", quote='"', header=options.header, skip=options.skip)
     source = _open_text(label, _write_rows(rows, scratch / "sheet", ",", '"'), scratch, plain)
     if sheet is not None:
         source.label += f" (sheet {sheet!r}; --sheet picks another)"
@@ -172,6 +180,16 @@ def _sheet_rows(path: Path, name: str | None) -> tuple[Iterable[list[Any]], str 
     raise DataError("it is empty")
 
 
+def _unambiguous(cell: Any, decimal: str | None) -> Any:
+    """A sheet's fraction as text that cannot be taken for thousands, whatever mark its text cells use."""
+    if not isinstance(cell, float):
+        return cell
+    text = repr(cell)
+    if decimal == ",":
+        return text.replace(".", ",")
+    return text + "0" if text[-4:-3] == "." and number(text, ",") is not None else text
+
+
 def _write_rows(rows: Iterable[list[Any]], path: Path, separator: str, quote: str) -> Path:
     with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, delimiter=separator, quotechar=quote).writerows(rows)
@@ -190,7 +208,8 @@ def _text(path: Path, encoding: str) -> TextIO:
 
 
 def _open_text(label: str, path: Path, scratch: Path, options: ReadOptions) -> Source:
-    encoding = codecs.lookup(options.encoding).name
+    wide = _signature(path)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    encoding = codecs.lookup("utf-16" if wide and options.encoding == "utf-8" else options.encoding).name
     with _text(path, encoding) as text:
         lines = list(islice(text, options.skip + 40))
         lines += text.readlines(1 << 16)[:300]
@@ -205,12 +224,12 @@ def _open_text(label: str, path: Path, scratch: Path, options: ReadOptions) -> S
             )
             path = _write_rows(rows, scratch / "plain", dialect.separator, dialect.quote)
     names = dialect.names or [""] * dialect.width
-    source = Source(label, names, _parse(path, dialect), dialect.names is None, dialect.separator, size)
-    above = sum(bool(line.strip()) for line in lines[options.skip : dialect.lines_above]) - bool(
-        dialect.names
-    )
-    if above:
-        source.notes.append(f"skipped {_rows(above)} above the table")
+    batches = _parse(path, dialect)
+    if options.quote is None:
+        batches = (_without_open_quotes(batch, dialect) for batch in batches)
+    source = Source(label, names, batches, dialect.names is None, dialect.separator, size)
+    if dialect.titles:
+        source.notes.append(f"skipped {_rows(dialect.titles)} above the table")
     return source
 
 
@@ -220,11 +239,12 @@ def _parse(path: Path, dialect: Dialect) -> Iterator[Batch]:
     ragged: list[str] = []
 
     def on_ragged(row: Any) -> str:
+        shown = row.number - dialect.lines_above + dialect.rows_above
         if not row.text.replace(dialect.separator, "").strip():
-            blank.append(row.number)
+            blank.append(shown)
             return "skip"
         ragged.append(
-            f"row {row.number} has {row.actual_columns} fields where {row.expected_columns} are expected: "
+            f"row {shown} has {row.actual_columns} fields where {row.expected_columns} are expected: "
             f"{row.text[:60]!r}"
         )
         return "error"
@@ -242,13 +262,11 @@ def _parse(path: Path, dialect: Dialect) -> Iterator[Batch]:
     )
     as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
     stream = pa.input_stream(str(path), compression="gzip" if _is_gzipped(path) else None)
-    first = dialect.lines_above + 1
+    first = dialect.rows_above + 1
     try:
         for block in pyarrow.csv.open_csv(stream, reading, parsing, as_text):
-            numbers = np.setdiff1d(np.arange(first, first + len(block) + len(blank)), blank, True)[
-                : len(block)
-            ]
-            _check_quotes(block.columns[-1], numbers, dialect)
+            following = np.arange(first, first + len(block) + len(blank))
+            numbers = np.setdiff1d(following, blank, assume_unique=True)[: len(block)]
             for start in range(0, len(block), BATCH_ROWS):
                 yield Batch(block.slice(start, BATCH_ROWS).columns, numbers[start : start + BATCH_ROWS])
             first = int(numbers[-1]) + 1 if len(block) else first
@@ -257,11 +275,19 @@ def _parse(path: Path, dialect: Dialect) -> Iterator[Batch]:
             raise DataError(ragged[0] if ragged else str(error)) from None
 
 
-def _check_quotes(last: Any, numbers: Ints, dialect: Dialect) -> None:
-    """A quote left open in the last field swallows the rows below it and yet gives the right width."""
-    for row in pc.indices_nonzero(pc.match_substring(last, "\n")).to_pylist():
-        if last[row].as_py().split("\n")[1].count(dialect.separator) == dialect.width - 1:
-            raise DataError(f"row {numbers[row]} opens a quote that it does not close")
+def _without_open_quotes(batch: Batch, dialect: Dialect) -> Batch:
+    """A stray quote swallows rows down to the next one in its column, and yet gives the right width."""
+    for at, column in enumerate(batch.columns):
+        if not holds_any(column, b"\n"):
+            continue
+        for row in pc.indices_nonzero(pc.match_substring(column, "\n")).to_pylist():
+            first, second, *rest = (line.count(dialect.separator) for line in column[row].as_py().split("\n"))
+            if (first, second) == (dialect.width - 1 - at, dialect.width - 1 if rest else at):
+                raise DataError(
+                    f"row {batch.numbers[row]} opens a quote that it does not close; "
+                    "correct it, or pass --quote if its cell does run over several lines"
+                )
+    return batch
 
 
 def _rows(count: int) -> str:
@@ -278,21 +304,24 @@ def _without_empty_rows(batch: Batch) -> Batch:
     return batch.take(np.delete(np.arange(len(batch.numbers)), empty)) if len(empty) else batch
 
 
-def _ends_in_totals(batch: Batch) -> bool:
-    column = batch.columns[0]
-    if not is_text(column) or len(column) < 2:
+def _ends_in_totals(source: Source, batch: Batch) -> bool:
+    """Whether the last row holds such a word, which no row above it does, and otherwise only numbers."""
+    word, *others = (column[-1].as_py() for column in batch.columns)
+    if not isinstance(word, str) or fold(word).rstrip(":") not in source.totals:
         return False
-    word = column[-1].as_py() or ""
-    return fold(word).rstrip(":") in _TOTALS and pc.sum(pc.equal(column, word)).as_py() == 1
+    texts = [fold(cell) for cell in others if isinstance(cell, str)]
+    figures = all(text.strip("-") in MISSING or is_number(text) for text in texts)
+    return figures and batch.columns[0].to_pylist().count(word) == 1
 
 
 def _data_rows(source: Source, batches: Iterator[Batch]) -> Iterator[Batch]:
     """Leave out empty rows and a closing row of totals."""
-    held, skipped = None, 0
+    held, skipped, count = None, 0, 0
     with _naming(source.label):
         for raw in batches:
             batch = _without_empty_rows(raw)
             skipped += len(raw.numbers) - len(batch.numbers)
+            count += len(batch.numbers)
             if len(batch.numbers):
                 if held is not None:
                     yield held
@@ -301,7 +330,8 @@ def _data_rows(source: Source, batches: Iterator[Batch]) -> Iterator[Batch]:
             raise DataError("it has no rows of data")
     if skipped:
         source.notes.append(f"skipped {_rows(skipped)} with nothing in {'it' if skipped == 1 else 'them'}")
-    if _ends_in_totals(held):
+    if count > 1 and _ends_in_totals(source, held):
         source.notes.append(f"skipped row {held.numbers[-1]}, which holds totals")
         held = held.take(np.arange(len(held.numbers) - 1))
-    yield held
+    if len(held.numbers):
+        yield held

@@ -14,7 +14,10 @@ _INVISIBLE = dict.fromkeys(map(ord, "\x00\u200b\ufeff"))
 # What a word processor or a spreadsheet makes of quotes and hyphens as they are typed, and the true minus.
 _TYPESET = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014\u2212", "''\"\"---")
 _ACCOUNTANTS_MINUS = re.compile(r"^\((.+)\)$|^(.+[.,][0-9]+)-$")
-_DECORATION = re.compile(r"^([+-]?) ?[$€£¥] ?| ?[$€£¥]$")
+_ACCOUNTANTS_ZERO = re.compile(r"[$€£¥] ?-|- ?[$€£¥]")
+_CURRENCY = re.compile(r"^([+(-]?) ?[$€£¥] ?| ?[$€£¥](\)?)$")
+# Folding would make a digit of a footnote's mark or of a power.
+_RAISED = re.compile("[¹²³⁰⁴-⁹]")
 
 
 def _grammar(decimal: str, group: str) -> str:
@@ -40,8 +43,12 @@ def fold(text: str) -> str:
 
 def number(text: str, decimal: str = ".") -> float | None:
     """Read a number, which may have thousands marks and a currency or percent sign, or give None."""
-    signed = _ACCOUNTANTS_MINUS.sub(r"-\1\2", fold(text))
-    text = _DECORATION.sub(r"\1", signed)
+    if _RAISED.search(text):
+        return None
+    text = fold(text)
+    if _ACCOUNTANTS_ZERO.fullmatch(text):
+        return 0.0
+    text = _ACCOUNTANTS_MINUS.sub(r"-\1\2", _CURRENCY.sub(r"\1\2", text))
     digits = text.removesuffix("%").rstrip()
     if not _NUMBER[decimal].fullmatch(digits):
         return None

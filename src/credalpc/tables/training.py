@@ -1,8 +1,10 @@
 """A table read for fitting: nothing is known of its columns, so each one's kind comes from its cells."""
 
+import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +21,11 @@ from credalpc.tables.columns import column_names, find_column
 from credalpc.tables.dates import looks_like_date, parse_dates
 from credalpc.tables.options import AUTOMATIC, ReadOptions
 from credalpc.tables.sources import Source, is_text, open_source
-from credalpc.tables.spelling import fold, is_number, number, tidy
+from credalpc.tables.spelling import fold, is_number, tidy
 
 _SAMPLE = 2000
+_FEW_ROWS = 20
+_IDENTIFIER = re.compile(r"(?:(?:^|[\W_])(?i:id|no|nr|key)|[a-z](?:ID|Id|No|Nr|Key))\.?$|^(?i:id)[\W_]")
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class TrainingTable:
     target: Any
     numbers: Any  # Each row's number in the file.
     dropped: list[str]
+    stated: dict[str, Kind]  # The kinds that were not inferred.
     notes: list[str]
 
 
@@ -43,6 +48,7 @@ def read_training(
     drop: Sequence[str] = (),
     kinds: Mapping[str, Kind] | None = None,
     keep_case: bool = False,
+    not_missing: Collection[str] = (),
 ) -> TrainingTable:
     """Read a whole table, leaving out the rows that lack the target.
 
@@ -51,6 +57,7 @@ def read_training(
     target, drop : columns, by name or by position from 1.
     kinds : "number", "category" or "date", for the columns whose kind is not to be inferred.
     keep_case : never merge categories that differ only in letter case.
+    not_missing : words such as NA that are categories, though they usually mark a missing cell.
     """
     with open_source(path, options) as source:
         names = column_names(source)
@@ -60,26 +67,47 @@ def read_training(
         if goal in dropped:
             raise DataError(f"the target {target!r} cannot be dropped")
         columns = _load(source, names, dropped)
+    by_name = {names[index]: kind for index, kind in stated.items() if index in columns}
     if goal is not None:
         stated[goal] = "category"
     _drop_unnamed(source, columns, stated)
     _check_names(source, columns, goal)
-    reader = CellReader(source, options)
-    reader.learn_decimal(columns.values())
-    typer = _Typer(reader, source.notes, keep_case, options.date_format)
     rows = next(iter(columns.values())).numbers
-    frame = pd.DataFrame({names[i]: typer.convert(columns.pop(i), stated.get(i)) for i in list(columns)})
+    typer = _Typer(CellReader(source, options), source.notes, keep_case, options.date_format, not_missing)
+    frame = typer.frame(columns, stated)
     unused = [names[index] for index in sorted(dropped)]
-    if goal is None:
-        return TrainingTable(frame, None, rows, unused, source.notes)
-    labelled = frame[names[goal]].notna().to_numpy()
+    for name in [name for name in frame if name not in by_name and _numbers_the_rows(frame[name])]:
+        source.notes.append(f"dropped column {name!r}, which numbers the rows; --numeric keeps it")
+        unused.append(frame.pop(name).name)
+    table = TrainingTable(frame, None, rows, unused, by_name, source.notes)
+    return table if goal is None else _labelled(table, names[goal], source.label)
+
+
+def _numbers_the_rows(column: Any) -> bool:
+    """Read as a measurement, such a column leaks the order of the file and makes every later row novel."""
+    if column.dtype != np.float64 or len(column) < _FEW_ROWS:
+        return False
+    counts = column.iloc[0] in (0, 1) and (np.diff(column) == 1).all()
+    return bool(counts or (_IDENTIFIER.search(column.name) and column.is_unique and (column % 1 == 0).all()))
+
+
+def _labelled(table: TrainingTable, target: str, label: str) -> TrainingTable:
+    """The rows that have a class, with the target apart from the features."""
+    frame, rows = table.features, table.numbers
+    labelled = frame[target].notna().to_numpy()
     if not labelled.any():
-        raise DataError(f"{source.label}: the target {names[goal]!r} is missing in every row")
+        raise DataError(f"{label}: the target {target!r} is missing in every row")
     if not labelled.all():
-        source.notes.append(unlabelled_note(names[goal], rows[~labelled]))
+        table.notes.append(unlabelled_note(target, rows[~labelled]))
         frame, rows = frame[labelled].reset_index(drop=True), rows[labelled]
-    labels = frame.pop(names[goal])
-    return TrainingTable(frame, labels, rows, unused, source.notes)
+    labels = frame.pop(target)
+    if labels.cat.categories.dtype == np.float64:
+        if table.stated.get(target) != "category":
+            raise DataError(
+                f"{label}: the target {target!r} looks continuous; if its values are classes, pass --categorical"
+            )
+        labels = labels.cat.rename_categories(lambda value: str(value).removesuffix(".0"))
+    return replace(table, features=frame, target=labels, numbers=rows)
 
 
 def unlabelled_note(target: str, rows: Any) -> str:
@@ -123,10 +151,21 @@ class _Typer:
     notes: list[str]
     keep_case: bool
     date_format: str | None
+    not_missing: Collection[str]
 
-    def convert(self, column: Column, kind: Kind | None) -> Any:
-        remedy = "" if kind else "; if the column holds categories, pass --categorical"
-        kind = kind or self._kind(column)
+    def frame(self, columns: dict[int, Column], stated: Mapping[int, Kind]) -> Any:
+        """The columns, typed. Each is taken out of ``columns`` in its turn, so that its text is freed."""
+        kind = cache(lambda index: stated.get(index) or self._kind(columns[index]))
+        # A category such as "1,2" says nothing about the decimal mark.
+        self.reader.learn_decimal(column for index, column in columns.items() if kind(index) == "number")
+        typed = {}
+        for index in list(columns):
+            remedy = "" if index in stated else "; if the column holds categories, pass --categorical"
+            typed[columns[index].name] = self._convert(columns[index], kind(index), remedy)
+            del columns[index]
+        return pd.DataFrame(typed)
+
+    def _convert(self, column: Column, kind: Kind, remedy: str) -> Any:
         if kind == "number":
             return self.reader.numbers(column, remedy)
         return self.reader.dates(column, remedy) if kind == "date" else self._categories(column)
@@ -167,12 +206,15 @@ class _Typer:
 
     def _categories(self, column: Column) -> Any:
         texts, codes = column.distinct
-        words = [None if self.reader.is_missing(text) else tidy(text) for text in texts]
+        words = [
+            None if self.reader.is_missing(word) and word not in self.not_missing else word
+            for word in map(tidy, texts)
+        ]
         counts: Counter[str] = Counter()
         for word, count in zip(words, np.bincount(codes).tolist(), strict=True):
             if word is not None:
                 counts[word] += count
-        meaning = _typed(list(counts), self.reader.decimal) or self._merge_cases(column.name, counts)
+        meaning = _typed(list(counts), self.reader.mark) or self._merge_cases(column.name, counts)
         values = sorted(set(meaning.values()))
         position = {value: index for index, value in enumerate(values)}
         table = np.array([-1 if word is None else position[meaning[word]] for word in words])
@@ -211,15 +253,16 @@ def _plainly_cased(word: str) -> bool:
     return (len(word) > 2 or word.lower() in ("no", "up", "on", "ok")) and word in plain
 
 
-def _typed(words: list[str], decimal: str | None) -> dict[str, Any]:
+def _typed(words: list[str], decimal: str) -> dict[str, Any]:
     """The words as booleans or numbers if all of them are, so that the model also suits a data frame."""
     if all(fold(word) in ("true", "false") for word in words):
         return {word: fold(word) == "true" for word in words}
-    values = {}
-    for word in words:
-        value = number(word, decimal or ".")
-        if value is None or CODE.fullmatch(word) or abs(value) >= 2**53:
-            return {}
-        values[word] = value
-    whole = all(value.is_integer() for value in values.values())
-    return {word: int(value) for word, value in values.items()} if whole else values
+    numeral = re.compile(rf"[+-]?(0|[1-9][0-9]{{0,14}})([{decimal}][0-9]+)?")
+    if not all(map(numeral.fullmatch, words)):
+        return {}
+    values = {word: float(word.replace(",", ".")) for word in words}
+    fractions = [value for value in values.values() if not value.is_integer()]
+    if not fractions:
+        return {word: int(value) for word, value in values.items()}
+    # 2 and 2.0 are one value, but sections 1.1 and 1.10 are two.
+    return values if len(set(fractions)) == len(fractions) else {}
