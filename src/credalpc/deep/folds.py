@@ -108,13 +108,16 @@ def fold(
 
 
 def stages(folds: list[Fold], size: float) -> list[Stage]:
-    """A pass, cut wherever it has kept ``size`` numbers for each row."""
+    """A pass, cut into stages that keep from ``size`` to about twice as many numbers for each row."""
     runs: list[list[int]] = []
-    kept = math.inf
+    kept, height, highest = math.inf, 0, 0
     for index in _depth_first(folds):
-        if kept >= size:
+        # Fewest values wait for later stages where a whole subtree has just ended.
+        if kept >= 2 * size or (kept >= size and not folds[index].edges and height == highest):
             runs.append([])
-            kept = 0
+            kept = highest = 0
+        height = folds[index].shape.height
+        highest = max(highest, height)
         runs[-1].append(index)
         kept += folds[index].kept
     reads = [
