@@ -43,7 +43,8 @@ def test_labels_keep_their_type_in_parquet(tmp_path, labels, expected):
     assert repr(pyarrow.parquet.read_table(tmp_path / "t.parquet")["decision"].to_pylist()) == repr(expected)
 
 
-def test_numbers_are_spelt_as_python_spells_them():
+@pytest.mark.parametrize("finite", [True, False])
+def test_numbers_read_back_the_same(finite):
     rng = np.random.default_rng(0)
     edges = np.concatenate([2.0 ** np.arange(-1074, 1024), [float(f"1e{n}") for n in range(-323, 309)]])
     numbers = np.concatenate(
@@ -57,9 +58,11 @@ def test_numbers_are_spelt_as_python_spells_them():
             rng.integers(2**60, size=5000) / 8,
         ]
     )
-    out = io.BytesIO()
+    numbers, out = numbers[np.isfinite(numbers) | (not finite)], io.BytesIO()
     write_csv(iter([{"x": numbers}]), out)
-    assert out.getvalue().decode().split("\n")[1:-1] == [repr(x).replace("nan", "") for x in numbers.tolist()]
+    cells = out.getvalue().decode().split("\n")[1:-1]
+    np.testing.assert_array_equal([float(cell or "nan") for cell in cells], numbers)
+    assert "nan" not in cells
 
 
 def test_columns_of_any_type_keep_their_missing_cells():

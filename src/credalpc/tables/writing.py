@@ -8,23 +8,27 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from credalpc.arrays import Ints
+from credalpc.arrays import Floats, Ints
 from credalpc.data.tables import Coded
+from credalpc.engine.jit import jit
 from credalpc.errors import DataError
 from credalpc.formats.atomic import atomic_write
-from credalpc.tables.lines import join_lines
 from credalpc.tables.overlap import consume_behind
 
 #: Some rows, by column: NumPy arrays of numbers, Arrow arrays or `Coded` labels.
 Columns = Mapping[str, Any]
+Bytes = NDArray[np.uint8]
 
 # A spreadsheet runs a cell that starts with one of these, unless it is a number or the sign alone.
 _FORMULA = r"^(\s*[=+@-]|[\t\r])"
 _HARMLESS = r"^[+-]([0-9]+\.?[0-9]*([eE][+-]?[0-9]+)?)?$"
 _NO_TEXT = pa.array([""], pa.large_string())
+_NEWLINE = ord("\n")
 
 
 def write_table(pieces: Iterator[Columns], path: Path) -> None:
@@ -58,19 +62,49 @@ def write_csv(pieces: Iterator[Columns], file: IO[bytes] | gzip.GzipFile, separa
 
 
 def _lines(columns: Columns, separator: str) -> memoryview:
-    numeric = np.array([getattr(column, "dtype", None) == np.float64 for column in columns.values()])
-    cells, texts = [], [_NO_TEXT]
-    for column, numbers in zip(columns.values(), numeric, strict=True):
-        if numbers:
-            cells.append(column.view(np.int64))
-        else:
-            fields, codes = _fields(column, separator)
-            # The code of a missing cell, -1, finds the empty text before this column's.
-            cells.append(codes + sum(map(len, texts)))
-            texts += [fields.cast(_NO_TEXT.type), _NO_TEXT]
-    _, offsets, text = pa.concat_arrays(texts).buffers()
-    table = np.frombuffer(text, np.uint8), np.frombuffer(offsets, np.int64, sum(map(len, texts)) + 1)
-    return join_lines(np.array(cells, dtype=np.int64), numeric, *table, separator)
+    """The bytes of a line for each row. Arrow's own casts and joins take as long as scoring a small model."""
+    texts, spans, size = [], [], 0
+    for column in columns.values():
+        text, starts, stops = _numbers(column) if _is_finite(column) else _spans(*_fields(column, separator))
+        texts.append(text)
+        spans.append((starts + size, stops + size))
+        size += len(text)
+    places = np.array(spans, dtype=np.int64)
+    out = np.empty((places[:, 1] - places[:, 0] + 1).sum(), dtype=np.uint8)
+    _join(np.concatenate(texts), places, ord(separator), out)
+    return out.data
+
+
+@jit
+def _join(text: Bytes, places: Ints, separator: int, out: Bytes) -> None:
+    """``places`` has each field's start and stop in the text, as (columns, 2, rows)."""
+    at = 0
+    for row in range(places.shape[2]):
+        for column in range(len(places)):
+            for index in range(places[column, 0, row], places[column, 1, row]):
+                out[np.uint64(at)], at = text[np.uint64(index)], at + 1
+            out[at], at = separator, at + 1
+        out[at - 1] = _NEWLINE
+
+
+def _is_finite(column: Any) -> bool:
+    return getattr(column, "dtype", None) == np.float64 and len(column) > 0 and np.isfinite(column).all()
+
+
+def _numbers(column: Floats) -> tuple[Bytes, Ints, Ints]:
+    """Floats printed with the fewest digits that read back the same, and where each starts and stops."""
+    text = np.frombuffer(
+        orjson.dumps(np.ascontiguousarray(column), option=orjson.OPT_SERIALIZE_NUMPY), np.uint8
+    )
+    stops = np.append(np.flatnonzero(text == ord(",")), len(text) - 1)
+    return text, np.append(0, stops[:-1]) + 1, stops
+
+
+def _spans(fields: Any, codes: Ints) -> tuple[Bytes, Ints, Ints]:
+    """The same for `_fields`. The code of a missing cell, -1, finds an empty text after the others."""
+    _, offsets, text = pa.concat_arrays([fields.cast(_NO_TEXT.type), _NO_TEXT]).buffers()
+    ends = np.frombuffer(offsets, np.int64, len(fields) + 2)
+    return np.frombuffer(text, np.uint8), ends[:-1][codes], ends[1:][codes]
 
 
 def _fields(column: Any, separator: str) -> tuple[Any, Ints]:
@@ -105,7 +139,7 @@ def _texts(labels: list[Any]) -> Any:
 def _arrow(cells: Any) -> Any:
     """A column as an Arrow array. Labels keep their type if all are numbers or booleans, and else are text."""
     if not isinstance(cells, Coded):
-        return pa.array(cells) if isinstance(cells, np.ndarray) else cells
+        return pa.array(cells, from_pandas=True) if isinstance(cells, np.ndarray) else cells
     plain = all(isinstance(label, int | float) for label in cells.levels)
     numbers = np.array(cells.levels if plain else None)
     levels = _texts(cells.levels) if numbers.dtype == object else pa.array(numbers)
