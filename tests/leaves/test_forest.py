@@ -11,10 +11,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import credalpc as cp
 from credalpc.data.rows import Rows
+from credalpc.data.variables import Variable
 from credalpc.model.factors import Term
 from credalpc.model.layout import Layout
 from credalpc.model.leaves import binned
 from credalpc.model.leaves.forest import steps, targets
+from credalpc.model.leaves.forest.trees import Splits, Trees
 from credalpc.model.leaves.histogram import bin_integrals
 from credalpc.queries.classes import ClassQueries
 from credalpc.queries.likelihood import log_likelihood
@@ -343,3 +345,60 @@ def test_compiled_readings_are_the_integrals_of_a_histogram(limits):
 def test_the_moments_of_a_tail_are_factorials(power):
     values, log_scale = binned._tail_expectation(0.0, 2.0, Term(power=power))
     assert values * np.exp(log_scale) == pytest.approx(math.factorial(power) * 2.0 ** (power + 1), rel=1e-12)
+
+
+def test_a_mean_of_zero_within_an_interval_is_divided_out_exactly():
+    """The bins are symmetric, and the first split cuts off only some that the interval rules out."""
+    splits = Splits([0], [0, -1, 0, -1, -1], [0, 0, 3, 0, 0], [1, 0, 3, 0, 0], [9] * 5)
+    for rng in map(np.random.default_rng, range(10)):
+        half, ends = rng.dirichlet(np.ones(4)) / 2, np.sort(rng.random(3))
+        masses, edges = np.append(half, half[::-1]), np.concatenate([-ends[::-1], [0], ends, [0]])
+        bins = binned.Bins((Variable("x"),), np.array([0, 8]), masses, edges, np.ones(1))
+        circuits = both(Trees(bins, None, splits, weight=[0.3, 0, 0.8, 0, 0]))
+        question = {"x": cp.Moment(1)}, {"x": cp.Between(-ends[1], ends[1])}
+        same(*(pc.credal(SETS[0]).expectation(*question) for pc in circuits))
+
+
+def parity(count):
+    """The mean of a product of fair signs, under a tree whose one full path gives its last sign -1."""
+    variables = tuple(Variable(f"s{j}", "category", (0, 1)) for j in range(count))
+    bins = binned.Bins(
+        variables, 2 * np.arange(count + 1), np.full(2 * count, 0.5), np.zeros(2 * count), np.zeros(count)
+    )
+    nodes = np.arange(2 * count + 1)
+    feature = np.where((nodes % 2 == 0) & (nodes < 2 * count), nodes // 2, -1)
+    splits = Splits([0], feature, 0 * nodes, nodes + 1, nodes)
+    trees = Trees(bins, None, splits, weight=np.where(feature == count - 1, 1.0, 0.0))
+    return cp.Circuit(cp.Sum([trees])).expectation({variable.name: [-1, 1] for variable in variables})
+
+
+def test_many_factors_whose_mean_is_zero_are_right_or_refused():
+    assert parity(12) == pytest.approx(-1)
+    with pytest.raises(cp.IntractableError, match="mean is 0"):
+        parity(20)
+
+
+def test_a_witness_keeps_a_branch_at_no_weight():
+    block = both(random_trees(5, trees=2, depth=3))[0]
+    trees = block.root().children[0]
+    trees.arrays.count[trees.arrays.partition.starts[:-1]] = 0
+    credal, factors = both(trees)[0].credal(SETS[2]), {"y": [1, -2, 0.5]}
+    for row in random_rows(1, 6, missing=0)[1:, :4]:
+        given = dict(zip(block.variables, row, strict=False))
+        for end in ("lower", "upper"):
+            attained = credal.witness(factors, given, end).expectation(factors, given)
+            assert attained == pytest.approx(getattr(credal.expectation(factors, given), end), abs=1e-9)
+
+
+def test_a_failing_function_stops_the_pass_before_the_evidence_is_read():
+    def failing(values):
+        raise KeyError("mine")
+
+    credal = both(random_trees(1))[0].credal(SETS[0])
+    credal.expectation({"x": np.sin})
+    (plan,) = credal._table.plans.values()
+    (machine,) = plan.program.idle
+    # As if the last evidence had been freed: reading it would crash.
+    machine.slots[plan.program.callbacks[0][0]] = 8.0
+    with pytest.raises(KeyError, match="mine"):
+        credal.expectation({"x": failing})

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import logsumexp
-from scipy.stats import multivariate_normal
+from scipy.stats import multivariate_normal, norm
 
 import credalpc as cp
 from credalpc.model.factors import Term
@@ -211,3 +211,32 @@ def test_what_is_intractable_is_refused_by_name():
 def test_bad_parameters_are_refused(mean, covariance, message):
     with pytest.raises(cp.CircuitError, match=message):
         cp.Circuit(cp.MultivariateGaussian(["a", "b"], mean, covariance))
+
+
+def nearly_collinear(gap):
+    covariance = [[1, 0.3, 0.3], [0.3, 1, 1 - gap], [0.3, 1 - gap, 1]]
+    return cp.Circuit(cp.MultivariateGaussian(NAMES, np.zeros(3), covariance))
+
+
+@pytest.mark.parametrize("gap", [1e-9, 1e-13])
+def test_nearly_collinear_variables_are_conditioned_accurately(gap):
+    pc = nearly_collinear(gap)
+    assert pc.most_probable({"a": 1.0}).values == pytest.approx({"a": 1, "b": 0.3, "c": 0.3}, rel=1e-12)
+    found = pc.probability({"b": cp.Between(0, 1), "c": cp.Between(0.2, 2)}, {"a": 1.0})
+    assert found == pytest.approx(np.diff(norm.cdf([0.2, 1], 0.3, np.sqrt(0.91)))[0], rel=1e-8)
+
+
+def test_a_complete_row_is_not_rounded_as_its_neighbours_are():
+    pc = nearly_collinear(1e-13)
+    X = pc.sample(20, random_state=0)
+    X[-1, 0] = np.nan
+    assert (pc.log_likelihood(X)[:-1] == pc.log_likelihood(X[:-1])).all()
+
+
+def test_each_row_is_completed_under_its_own_pattern():
+    leaf, X = mixture(6)[1], rows(6)
+    mean, covariance = leaf.mean[0], leaf.covariance[0]
+    for row, found in zip(X, leaf.mode(np.zeros(len(X), dtype=np.int64), X)[0], strict=True):
+        seen = ~np.isnan(row)
+        pull = np.linalg.solve(covariance[np.ix_(seen, seen)], (row - mean)[seen])
+        assert_allclose(found, mean + covariance[:, seen] @ pull, atol=1e-10)

@@ -45,7 +45,7 @@ from credalpc.engine.wide import Wide, aligned, blend, normalized, select
 # Values are compared as plain floats, which tell apart this many powers of two around their scale.
 _RANGE = 200.0
 # Mass that is left over only by rounding must not land on a large value.
-_ROUNDING = 1e-15
+LEFT_OVER = 1e-15
 
 
 @inline
@@ -73,7 +73,7 @@ def _pick_greedily(values: Reals, vectors: Reals, count: int, data: Reals) -> No
             poured, rank = poured + where(before, rooms[j], 0.0), rank + where(before, 1.0, 0.0)
         left = data[0] - poured - where(rank > 0, data[1], 0.0)
         taken = minimum(left, rooms[i] + where(rank > 0, 0.0, data[1]))
-        store(vectors + i * LANES, floors[i] + where(left > _ROUNDING, taken, 0.0))
+        store(vectors + i * LANES, floors[i] + where(left > LEFT_OVER, taken, 0.0))
 
 
 @inline
@@ -182,11 +182,11 @@ def _pour(tables: Reals, count: int, order: Reals, values: Reals) -> Vector:
     """The sum under `_pick_greedily` for one row, whose numbers lie `LANES` apart, with a unit in each lane."""
     floors, rooms, j = tables + 2 * LANES, tables + (2 + count) * LANES, int(order[0]) * LANES
     left, room = load(tables), load(rooms + j) + load(tables + LANES)
-    total = (load(floors + j) + where(left > _ROUNDING, minimum(left, room), 0.0)) * values[j]
+    total = (load(floors + j) + where(left > LEFT_OVER, minimum(left, room), 0.0)) * values[j]
     for rank in range(1, count):
         j = int(order[rank * LANES]) * LANES
         left, room = left - room, load(rooms + j)
-        total = fma(load(floors + j) + where(left > _ROUNDING, minimum(left, room), 0.0), values[j], total)
+        total = fma(load(floors + j) + where(left > LEFT_OVER, minimum(left, room), 0.0), values[j], total)
     return total
 
 

@@ -111,6 +111,9 @@ def write(frame: Frame, slot: int, number: Wide) -> None:
 @inline
 def run(frame: Frame, stage: int) -> None:
     for index in range(frame.stages[stage], frame.stages[stage + 1]):
+        # What Python failed to write is stale, and a step may take it for an address.
+        if frame.unanswered:
+            return
         step = frame.steps + index
         call(step.function, frame, step)
 
@@ -223,6 +226,6 @@ def sweep(frame: Frame, task: Task) -> None:
                 for lane in range(LANES):
                     cells[lane] = source[min(lane, live - 1) * stride]
         run(frame, ROWS)
-        call(task.function, frame, task.arguments)
         if frame.unanswered:
             return
+        call(task.function, frame, task.arguments)

@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from credalpc.arrays import Floats, Ints
+from credalpc.arrays import Floats, Ints, aligned_copy, aligned_zeros
 from credalpc.engine.jit import jit
 from credalpc.engine.program import Value
 from credalpc.engine.simd import LANES
@@ -142,7 +142,7 @@ class KernelDensity(Leaf):
         columns = np.flatnonzero(reaches)
         centres = np.full((len(columns), size), -1, dtype=np.int32)
         centres[:, slots] = rows.reshape(len(slots), -1).T[columns]
-        log_norms, log_weights = _aligned(np.empty(centres.shape)), np.full(size, -math.inf)
+        log_norms, log_weights = aligned_zeros(*centres.shape), np.full(size, -math.inf)
         for k, column in enumerate(columns.tolist()):
             log_norms[k] = np.append(np.log(self._smoothed(column, np.ones((1, 1)))), 0.0)[centres[k]]
         log_weights[slots] = np.log(reals[2:])
@@ -151,7 +151,9 @@ class KernelDensity(Leaf):
         blocks = np.where(centres < 0, -1, places[bins.offsets[columns, np.newaxis] + centres]).astype(
             np.int16
         )
-        blocks = _aligned(blocks.reshape(len(columns), size // scoring.BLOCK, scoring.BLOCK).swapaxes(0, 1))
+        blocks = aligned_copy(
+            blocks.reshape(len(columns), size // scoring.BLOCK, scoring.BLOCK).swapaxes(0, 1)
+        )
         lowest = rows.reshape(len(slots), -1).min(axis=0)
         record = scoring.Kernels(
             score=scoring.score.address,
@@ -164,7 +166,7 @@ class KernelDensity(Leaf):
             penalties=np.where(bins.tails == 0, reaches, np.minimum(lowest, 0))[columns].astype(np.int64),
             centres=address_of(blocks),
             log_norms=log_norms,
-            log_weights=_aligned(log_weights - log_norms.sum(axis=0)),
+            log_weights=aligned_copy(log_weights - log_norms.sum(axis=0)),
             starts=starts,
             rate=float(reals[0]),
             log_share=math.log(reals[1]),
@@ -214,7 +216,7 @@ class KernelDensity(Leaf):
             unit_stride=rows,
             scores=np.empty((rows * every, record.size)),
             score_stride=record.size * every,
-            scratch=_aligned(np.empty(scoring.scratch_size(record.features))),
+            scratch=aligned_zeros(scoring.scratch_size(record.features)),
         )
         scoring.score.call(record.address, batch.address)
         return batch.totals.T, batch.scores
@@ -314,14 +316,6 @@ class KernelDensity(Leaf):
             best[piece, own.columns] = np.where(centres < 0, best[piece, own.columns], centres)
         result = np.where(np.isnan(rows), bins.peaks[bins.offsets[:-1] + best], rows)
         return result, self.expectation(result, {}, np.zeros(1)).log_scale[np.arange(len(rows)), units]
-
-
-def _aligned(values: NDArray[Any]) -> NDArray[Any]:
-    """A copy that starts on a cache line, so that no vector load straddles two."""
-    memory = np.empty(values.nbytes + 64, dtype=np.uint8)
-    copy = memory[-address_of(memory) % 64 :][: values.nbytes].view(values.dtype).reshape(values.shape)
-    copy[...] = values
-    return copy
 
 
 def _rows_of(values: Floats, piece: slice) -> Floats:

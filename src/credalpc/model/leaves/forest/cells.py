@@ -6,6 +6,7 @@ A *gamble* is two vectors for each class, its value and its companion, and then 
 import math
 from typing import Final
 
+from credalpc.engine.choices import LEFT_OVER
 from credalpc.engine.frame import Frame, Step, call_python
 from credalpc.engine.kernel import inline
 from credalpc.engine.simd import LANES, Vector, fma, gather, load, minimum, splat, store, where
@@ -16,8 +17,6 @@ from credalpc.model.leaves.forest.record import CORNER, COUNTED, MOVED, PAIRED, 
 COUNT, _ROW, _PROBABILITIES = (index * LANES for index in range(3))
 CELL_VECTORS: Final = 2
 PAIR: Final = 2 * LANES
-# Mass that is left over only by rounding must not land on a large value.
-_ROUNDING = 1e-15
 
 
 @inline
@@ -71,7 +70,7 @@ def _move(forest: Forest, probabilities: Reals, gamble: Reals, picked: Reals) ->
                 left - where(lower, load(probabilities + j * LANES), 0.0),
             )
         mass = load(probabilities + i * LANES)
-        rest = where(left > _ROUNDING, minimum(left, mass), 0.0)
+        rest = where(left > LEFT_OVER, minimum(left, mass), 0.0)
         store(picked + i * LANES, where(before > 0, rest, minimum(mass + forest.delta, 1.0)))
 
 

@@ -9,13 +9,16 @@ import numpy as np
 from credalpc.arrays import Floats, Ints
 from credalpc.engine.jit import jit
 from credalpc.engine.structs import address_of
-from credalpc.errors import CircuitError
+from credalpc.errors import CircuitError, IntractableError
 from credalpc.model.factors import Term
 from credalpc.model.leaves.base import product_of
 from credalpc.model.leaves.binned import Bins
 from credalpc.model.leaves.forest.forks import TINY, Table
 from credalpc.model.leaves.forest.nodes import Weighted
 from credalpc.model.leaves.nested import Question
+
+# A cell's factor is the product of the totals, over those of the features that cut it, in plain floats.
+_LEAST_TOTAL = 1e-250
 
 
 class Weighing(NamedTuple):
@@ -28,7 +31,7 @@ class Weighing(NamedTuple):
     numbers, support : arrays
         As `Table` describes them.
     wholes, logs : (rows, channels) arrays
-        The sign of each total, and the logarithm of its size.
+        Each total as ``numbers`` has it, and the logarithm of its true size.
     """
 
     masses: Floats
@@ -54,7 +57,13 @@ def _weighing(bins: Bins, column: int, terms: Sequence[Term | None]) -> Weighing
     with np.errstate(divide="ignore"):
         logs = scales[:, :, 0] + np.log(abs(totals)).sum(axis=0)
     numbers = sums if bins.tails[column] else masses
-    return Weighing(masses, numbers, support, np.sign(totals[0]), logs, bool(masses.min() < 0))
+    return Weighing(masses, numbers, support, totals[0], logs, bool(masses.min() < 0))
+
+
+def _refuse_cancelling(bins: Bins, weighings: dict[int, Weighing]) -> None:
+    signed = {bins.variables[column].name: own.wholes for column, own in weighings.items() if own.signed}
+    if np.any(math.prod(np.where(own == 0, 1.0, abs(own)) for own in signed.values()) < _LEAST_TOTAL):
+        raise IntractableError(f"a forest cannot multiply so many factors whose mean is 0: {sorted(signed)}")
 
 
 class Evidence:
@@ -90,9 +99,10 @@ class Evidence:
         for index, channel in enumerate(channels):
             if (term := product_of(terms.get(features), channel.get(features))) is not None:
                 labels[:, index] *= np.asarray(term.weights)
+        _refuse_cancelling(bins, self.weighings)
         self.tables = np.zeros(features, Table.dtype)
         for column, own in sorted(self.weighings.items()):
-            labels, logs = labels * own.wholes[:, :, np.newaxis], logs + own.logs
+            labels, logs = labels * np.sign(own.wholes)[:, :, np.newaxis], logs + own.logs
             axes = zip(own.numbers.shape, own.numbers.strides, strict=True)
             strides = [stride // 8 * (size > 1) for size, stride in axes]
             table = own.masses.shape[2], bins.tails[column] > 0, address_of(own.numbers), *strides[:2]

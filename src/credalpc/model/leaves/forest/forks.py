@@ -23,7 +23,7 @@ from credalpc.model.leaves.locating import as_integers, as_small, casting
 HALF: Final = 32
 SLOT_MASK: Final = (1 << HALF) - 1
 # Stands for a sum that only rounding makes zero, so that it can be divided out again further down.
-TINY: Final = 1e-30
+TINY: Final = 1e-20
 # The parts of the work space, each of `Forest.most` words or a multiple. Two more follow for each channel,
 # one of them for the lists if those are not kept.
 QUEUE, TREES, BRANCHES, OPENS, CELL_NODES, VALUES, SCALES, _LISTS, _PRODUCTS = 0, 1, 2, 3, 4, 5, 7, 9, 14
@@ -173,11 +173,14 @@ def _list(forest: Forest, forks: Forks) -> None:
 def _within(
     table: Table, numbers: Reals, order: SmallIntegers, shuffled: bool, first: int, last: int
 ) -> float:
-    """The sum of a table's numbers over some positions. It is zero only if they all are."""
+    """The sum of a table's numbers over some positions. It is zero only if they all are.
+
+    It is divided out again further down, so zeros at either end must not change how it is rounded.
+    """
     total = used = 0.0
     if table.summed:
         low, high = numbers + 3 * first, numbers + 3 * (last + 1)
-        upward = (first == 0) | (abs(high[0]) + abs(low[0]) < abs(low[1]) + abs(high[1]))
+        upward = (low[2] == 0) | (abs(high[0]) + abs(low[0]) < abs(low[1]) + abs(high[1]))
         total, used = high[0] - low[0] if upward else low[1] - high[1], high[2] - low[2]
     else:
         for code in range(table.size):

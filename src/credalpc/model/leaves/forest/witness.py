@@ -62,7 +62,9 @@ def member(
     splits = partition.parents[np.append(taken, lefts)].astype(np.int64)
     children, scales = partition.children(splits), work[forking.SCALES * record.most :][: 2 * slots]
     scaled = values * np.where(values < 0, scales[1::2], scales[::2])
-    alone = np.where(children[: len(taken)] == taken[:, np.newaxis], values[places, np.newaxis], 0.0)
+    # The signs are those that `fold` goes by: a root's value may be 0 only because a branch got no weight.
+    signs = np.where(values[places, np.newaxis] < 0, -1.0, 1.0)
+    alone = np.where(children[: len(taken)] == taken[:, np.newaxis], signs, 0.0)
     weight = forest.weight.copy()
     sides = np.vstack([alone, scaled[trees:].reshape(-1, 2)])
     weight[children] = chosen(splits, weight[children], centres.weight[children], sides)

@@ -6,6 +6,7 @@ import numpy as np
 
 from credalpc.arrays import Floats
 from credalpc.engine.jit import jit
+from credalpc.model.leaves.multivariate.mahalanobis import LEAST_PIVOT
 
 
 @jit
@@ -47,8 +48,39 @@ def fill_gaps(gaps: Floats, precision: Floats, weights: Floats, log_sizes: Float
                 scatter[missing[a], missing[b]] += weights[row] * inverse[a, b]
 
 
-def filled(gaps: Floats, precision: Floats) -> Floats:
-    """A copy of centred rows with their conditional means in the missing cells."""
-    rows, none = np.array(gaps, order="C"), np.zeros((2, len(gaps)))
-    fill_gaps(rows, precision, none[0], none[1], np.zeros(precision.shape))
-    return rows
+@jit
+def fill_means(gaps: Floats, correlation: Floats) -> None:
+    """The conditional means of `fill_gaps`, from a Cholesky factor of each row's observed part.
+
+    That is slower where few cells are missing, but stays accurate where missing variables are nearly collinear.
+    """
+    width = len(correlation)
+    seen, lower, pull = np.full(width + 1, -1), np.empty((width, width)), np.empty(width)
+    for cells in gaps:
+        count = 0
+        for j in range(width):
+            if cells[j] != cells[j]:
+                continue
+            # The factor of the row before serves as far as the same cells are observed.
+            if seen[count] != j:
+                seen[count], seen[count + 1] = j, -1
+                for b in range(count + 1):
+                    entry = correlation[j, seen[b]]
+                    for c in range(b):
+                        entry -= lower[count, c] * lower[b, c]
+                    lower[count, b] = entry / lower[b, b] if b < count else math.sqrt(max(entry, LEAST_PIVOT))
+            total = cells[j]
+            for b in range(count):
+                total -= lower[count, b] * pull[b]
+            pull[count] = total / lower[count, count]
+            count += 1
+        for a in range(count - 1, -1, -1):
+            pull[a] /= lower[a, a]
+            for b in range(a):
+                pull[b] -= lower[a, b] * pull[a]
+        for j in range(width):
+            if cells[j] != cells[j]:
+                total = 0.0
+                for a in range(count):
+                    total += correlation[j, seen[a]] * pull[a]
+                cells[j] = total

@@ -26,7 +26,7 @@ from credalpc.model.leaves.multivariate.conditioning import (
     product_expectation,
     times,
 )
-from credalpc.model.leaves.multivariate.gaps import fill_gaps, filled
+from credalpc.model.leaves.multivariate.gaps import fill_gaps, fill_means
 from credalpc.model.leaves.multivariate.mahalanobis import FARTHEST, LEAST_PIVOT
 from credalpc.model.leaves.multivariate.rectangles import log_rectangle
 from credalpc.model.leaves.normal import normal_sample
@@ -332,18 +332,18 @@ class MultivariateGaussian(Leaf):
 
     def _completed(self, units: Ints, rows: Floats, rng: np.random.Generator | None) -> tuple[Floats, Floats]:
         """Each row with its missing cells drawn, or else at their means, and the log-density of the result."""
-        result, logs, (std, _, factors) = np.empty(rows.shape), np.empty(len(rows)), self._standard
+        result, logs = np.empty(rows.shape), np.empty(len(rows))
+        std, correlation, factors = self._standard
         for unit in np.unique(units).tolist():
             own, k = np.flatnonzero(units == unit), unit % len(std)
-            z, whitening = (
-                ((rows[own] - self.mean[unit]) / std[k]).clip(-FARTHEST, FARTHEST),
-                self._whitening[k],
-            )
+            z = ((rows[own] - self.mean[unit]) / std[k]).clip(-FARTHEST, FARTHEST)
             # A draw from the prior, corrected by how far its own cells fall from the observed ones.
             drawn = np.zeros(z.shape) if rng is None else rng.standard_normal(z.shape) @ factors[k].T
-            z = drawn if np.isnan(z).all() else drawn + filled(z - drawn, whitening.T @ whitening)
+            z = np.subtract(z, drawn, order="C")
+            fill_means(z, correlation[k])
+            z += drawn
             peak = -(np.log(std[k] * factors[k].diagonal()) + LOG_TAU / 2).sum()
-            result[own], white = self.mean[unit] + std[k] * z, z @ whitening.T
+            result[own], white = self.mean[unit] + std[k] * z, z @ self._whitening[k].T
             logs[own] = peak - np.einsum("nd,nd->n", white, white) / 2
         return np.where(np.isnan(rows), result, rows), logs
 

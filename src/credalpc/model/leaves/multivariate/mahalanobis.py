@@ -96,10 +96,13 @@ def measure(frame: Frame, step: Step) -> None:
         own = step.reals + k * step.stride
         peak, missing = _standardise(frame.tile, step.operands, own, count, z)
         matrices = own + 3 * count + 1
+        # The two ways round differently, so each lane keeps its own whatever the others miss.
+        square = determinant = splat(own[3 * count])
+        if any_lane(~missing):
+            square = _complete(z, matrices, count)
         if any_lane(missing):
-            square, determinant = _incomplete(z, matrices + triangle, count)
-        else:
-            square, determinant = _complete(z, matrices, count), splat(own[3 * count])
+            partial = _incomplete(z, matrices + triangle, count)
+            square, determinant = where(missing, partial[0], square), where(missing, partial[1], determinant)
         store(frame.memory + step.memory + 2 * k * LANES, square)
         store(frame.memory + step.memory + (2 * k + 1) * LANES, fma(-0.5, determinant, peak))
 

@@ -12,6 +12,7 @@ from credalpc.model.leaves.normal import LOG_ROOT_TAU, log_mass
 # The integrand is neglected where its logarithm is this far below its peak.
 _DEPTH = 45.0
 _HALVINGS = 60
+_CLIFFS = (1e-2, 1e-4, 1e-6)
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -51,6 +52,8 @@ def log_rectangle(mean: Floats, covariance: Floats, terms: dict[int, Term]) -> F
         matters = log_integrand(middle) > top - _DEPTH
         inside, ends = np.where(matters, middle, inside), np.where(matters, ends, middle)
     length, scale = ends[1] - ends[0], np.where(top > -math.inf, top, 0.0)
+    # Nearly collinear variables make a cliff at an end of the range, which the first nodes would step over.
+    cliffs = [width for width in _CLIFFS if np.any(width * length * abs(slope) > rest)]
     total = quad_vec(
         lambda position: np.exp(log_integrand(ends[0] + position * length) - scale),
         0,
@@ -59,6 +62,7 @@ def log_rectangle(mean: Floats, covariance: Floats, terms: dict[int, Term]) -> F
         epsrel=0,
         norm="max",
         limit=500,
+        points=[*cliffs, *(1 - width for width in cliffs)],
     )[0]
     with np.errstate(divide="ignore"):
         return np.asarray(np.log(total * length) + scale)
