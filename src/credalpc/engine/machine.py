@@ -18,12 +18,13 @@ from credalpc.engine.kernel import KERNEL_TYPE, Kernel
 from credalpc.engine.program import Program
 from credalpc.engine.simd import LANES
 from credalpc.engine.structs import Record, address_of
-from credalpc.engine.threads import parallel_map
+from credalpc.engine.threads import parallel_ranges
 from credalpc.engine.walk import walk
 
 # Work is counted in operands per row, each about 0.15 ns.
 _WORTH_A_THREAD = 1_500_000
-_CHUNK_WORK = 300_000_000  # short enough to answer Ctrl-C, and long enough to share one read of a forest
+# The first chunk answers Ctrl-C even if missing cells make it slow; the longest shares one read of a forest.
+_CHUNK_WORK = 20_000_000, 300_000_000
 _CHUNK_ROWS = 1 << 14
 _IDLE_BYTES = 64 << 20
 _NO_ROWS = Rows.of(np.empty((0, 0)))
@@ -193,11 +194,11 @@ class Job:
         count, variables = len(rows), len(rows.columns)
         work = (self.program.cost + 8 * variables) * passes
         shares = 2 * self.threads if count * work > _WORTH_A_THREAD and self.threads > 1 else 1
-        size = min(-(-count // shares), _CHUNK_WORK // work, _CHUNK_ROWS)
-        size = max(-(-size // LANES), 1) * LANES
+        share = min(-(-count // shares), _CHUNK_ROWS)
+        first, most = (max(-(-min(share, limit // work) // LANES), 1) * LANES for limit in _CHUNK_WORK)
 
-        def run_chunk(start: int) -> None:
+        def run_chunk(start: int, stop: int) -> None:
             with self._machine(variables) as machine:
-                machine.run(kernel, arguments, rows, start, start + size)
+                machine.run(kernel, arguments, rows, start, stop)
 
-        parallel_map(run_chunk, range(0, count, size), self.threads)
+        parallel_ranges(run_chunk, count, first, most, self.threads)

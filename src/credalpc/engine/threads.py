@@ -2,7 +2,8 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from numbers import Integral
@@ -10,6 +11,8 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+# A call that takes less may be four times as long, and still answer Ctrl-C.
+_QUICK_SECONDS = 0.1
 
 
 @cache
@@ -50,22 +53,59 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item], thre
     if threads <= 1 or len(work) <= 1:
         return [function(item) for item in work]
     results: dict[int, Result] = {}
-    pending = iter(enumerate(work))
+
+    def apply(index: int) -> None:
+        results[index] = function(work[index])
+
+    _share(apply, iter(range(len(work))), min(threads, len(work)))
+    return [results[index] for index in range(len(work))]
+
+
+def parallel_ranges(
+    function: Callable[[int, int], None], count: int, first: int, most: int, threads: int
+) -> None:
+    """Call ``function(start, stop)`` on consecutive parts of ``range(count)``, as `parallel_map` would.
+
+    The parts' size grows from ``first`` towards ``most`` only while calls are quick, since their cost may depend
+    on the data.
+    """
+    if count <= first:
+        return function(0, count) if count else None
+    size = first
+
+    def parts() -> Iterator[range]:
+        stop = 0
+        while stop < count:
+            start, stop = stop, min(stop + size, count)
+            yield range(start, stop)
+
+    def timed(part: range) -> None:
+        nonlocal size
+        began = time.perf_counter()
+        function(part.start, part.stop)
+        # The last part may be short, but no other follows it.
+        size = min(4 * len(part), most) if time.perf_counter() - began < _QUICK_SECONDS else len(part)
+
+    _share(timed, parts(), min(threads, -(-count // first)))
+
+
+def _share(function: Callable[[Item], None], pending: Iterator[Item], threads: int) -> None:
+    """Have each of some threads take the next item, until none is left or one thread fails."""
     lock, failed = threading.Lock(), threading.Event()
 
     def drain() -> None:
         try:
             while not failed.is_set():
                 with lock:
-                    entry = next(pending, None)
-                if entry is None:
+                    item = next(pending, None)
+                if item is None:
                     return
-                results[entry[0]] = function(entry[1])
+                function(item)
         except BaseException:
             failed.set()
             raise
 
-    helpers = [_pool().submit(drain) for _ in range(min(threads, len(work)) - 1)]
+    helpers = [_pool().submit(drain) for _ in range(threads - 1)]
     try:
         drain()
     finally:
@@ -73,4 +113,3 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item], thre
     for error in errors:
         if error is not None:
             raise error
-    return [results[index] for index in range(len(work))]
