@@ -6,7 +6,7 @@ import pickle
 
 import numpy as np
 import pytest
-from forests import SIZES, both, random_rows, random_trees
+from forests import SIZES, both, random_bins, random_rows, random_trees
 from numpy.testing import assert_allclose, assert_array_equal
 
 import credalpc as cp
@@ -402,3 +402,22 @@ def test_a_failing_function_stops_the_pass_before_the_evidence_is_read():
     machine.slots[plan.program.callbacks[0][0]] = 8.0
     with pytest.raises(KeyError, match="mine"):
         credal.expectation({"x": failing})
+
+
+@pytest.mark.parametrize(("noise", "exact"), [(0.1, True), (0.01, False)])
+def test_a_member_far_from_a_noisy_reading_is_not_overlooked(noise, exact):
+    """The branch with the reading can get no weight, and the other has none of the first class."""
+    splits, target = (
+        Splits([0], [0, -1, -1], [2, 0, 0], [1, 0, 1], [9] * 3),
+        Variable("y", "category", (0, 1)),
+    )
+    trees = Trees(random_bins(np.random.default_rng(0)), target, splits, np.eye(2), weight=0.2)
+    credal, soft = both(trees)[0].credal(cp.TotalVariation(0.25)), {"x": cp.GaussianError(noise)}
+    found = credal.probability({"y": 0}, {"x": -1.0}, True, soft)
+    assert (found.lower, found.upper, found.exact) == (0, 1, exact)
+    assert found.inner_lower == pytest.approx(0 if exact else 0.75)
+    table = credal.predict_bounds([[-1, 0, 0, 0], [np.nan, 0, 0, 0]], "y", soft=soft)
+    assert_allclose([table.lower[0], table.upper[0]], [[0, 0], [1, 1]], atol=1e-12)
+    assert table.exact[1].all()
+    mean = both(trees)[0].credal(SETS[1]).expectation({"x": cp.Moment(1)}, {"x": -1.0}, soft=soft)
+    assert mean.upper > 0 and mean.exact == exact

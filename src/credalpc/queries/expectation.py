@@ -8,13 +8,14 @@ import numpy as np
 
 from credalpc.arrays import Bools, Floats, Ints
 from credalpc.data.rows import Rows
-from credalpc.engine.expectations import Conditional, ratio
+from credalpc.engine.expectations import Conditional, Evaluation, evaluate, ratio
 from credalpc.errors import ImpossibleEvidenceError
 from credalpc.model.factors import Term
 from credalpc.model.layout import Layout
 from credalpc.queries.bounds import Bounds
 from credalpc.queries.branching import Branching
 from credalpc.queries.likelihood import log_likelihood, log_likelihood_bounds
+from credalpc.queries.nested import FAINT, may_lose_evidence
 from credalpc.queries.objectives import Ends, Objective, Ratios
 from credalpc.queries.plan import plan_for
 from credalpc.queries.query import Query, one_row, take
@@ -59,6 +60,23 @@ class Problem:
         lower, exact = self.objective.read(task)
         return lower, exact & (not plan.relaxed or self.level == 0)
 
+    def _floors_where_faint(self, threads: int) -> Floats:
+        """Infinite, except in rows where a member's evidence may be too faint for a forest's plain floats.
+
+        Such a member looks as if it ruled the evidence out, so its ratio is missed and only the floors hold.
+        """
+        far = may_lose_evidence(self.table, self.level, self.query, self.rows)
+        if not (isinstance(self.objective, Ratios) and far.any()):
+            return np.array(math.inf)
+        plan, evidence = plan_for(self.table, self.query, tested=True), self.objective.evidence
+        task = Evaluation(
+            slots=plan.program.roots, roots=1, values=np.array([evidence, -evidence]), queries=2
+        )
+        task.logs = logs = np.empty((len(self.rows), 2))
+        plan.run(self.query, evaluate, task, self.rows, self.level, threads, 2)
+        faint = far & (logs[:, 0] < logs[:, 1] - FAINT)
+        return np.where(faint[:, np.newaxis], self.objective.floors(), math.inf)
+
     def bounds(self, exact: bool | int, threads: int) -> Bounds:
         """For quantities that come in pairs, a lower end and minus an upper end: ``(rows, pairs)`` bounds.
 
@@ -99,8 +117,12 @@ class Problem:
                 members[row, column] = value if value < math.inf else math.nan
             return members[:, ::2], 0.0 - members[:, 1::2]
 
-        both = attained[:, ::2] & attained[:, 1::2]
-        return Bounds(values[:, ::2], 0.0 - values[:, 1::2], both, inner if len(indices) else None)
+        ends = np.minimum(values, self._floors_where_faint(threads))
+        sure = attained & (ends == values)
+        settled = not len(indices) and (sure == attained).all()
+        return Bounds(
+            ends[:, ::2], 0.0 - ends[:, 1::2], sure[:, ::2] & sure[:, 1::2], None if settled else inner
+        )
 
 
 def extent(factors: Factors) -> tuple[float, float]:

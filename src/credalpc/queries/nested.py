@@ -5,12 +5,31 @@ from functools import partial
 
 import numpy as np
 
-from credalpc.arrays import Floats
+from credalpc.arrays import Bools, Floats
+from credalpc.data.rows import Rows
 from credalpc.engine.program import Builder, Value
+from credalpc.model.factors import GaussianError
 from credalpc.model.leaves.base import Leaf, Site, Terms
 from credalpc.model.leaves.nested import Asking, Nested, Question
 from credalpc.queries.query import Channel, Query, Shape
 from credalpc.queries.settable import SetTable
+
+# In nats. A forest drops evidence that is some 670 below the most.
+FAINT = 500.0
+
+
+def may_lose_evidence(table: SetTable, level: float, query: Query, rows: Rows) -> Bools:
+    """Where a member might put all of a leaf's weight so far from noisy readings that its evidence underflows."""
+    noisy = {variable: own.std for variable, own in query.soft.items() if isinstance(own, GaussianError)}
+    keeps_weights = not table.sets or level == 0 or (table.dialled and level < 1 and not table.inner)
+    nats = np.zeros(len(rows))
+    for leaf, variables, _ in table.layout.stacks[0] if noisy and not keeps_weights else ():
+        for variable in noisy.keys() & {*variables}:
+            if isinstance(leaf, Nested):
+                cells = Rows(len(rows), rows.columns[[variable]], rows.chunk).matrix()
+                reach = abs(cells - leaf.outer_cuts(variables.index(variable))).max(axis=1) / noisy[variable]
+                nats += np.nan_to_num(reach.clip(max=FAINT)) ** 2 / 2
+    return nats > FAINT
 
 
 @dataclass(frozen=True, eq=False)

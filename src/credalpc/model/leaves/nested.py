@@ -75,6 +75,10 @@ class Nested(Leaf):
         """Answer a step that has called Python about a set that it cannot search itself."""
         raise NotImplementedError
 
+    def outer_cuts(self, column: int) -> Floats:
+        """The least and the greatest value of a number at which its sums may part."""
+        raise NotImplementedError
+
     def sum_sizes(self) -> set[int]:
         """The numbers of terms that its sums have."""
         raise NotImplementedError

@@ -189,6 +189,10 @@ class Trees(Nested):
         moved.arrays.partition.nodes[cells, CHILD] = len(self.arrays.classes) + np.arange(len(cells))
         return moved
 
+    def outer_cuts(self, column: int) -> Floats:
+        bins = self.arrays.partition.bins
+        return bins.edges[bins.span(column)][[0, -2]]
+
     def sum_sizes(self) -> set[int]:
         return {2 if len(self.arrays.weight) > self.width else 1, self.arrays.classes.shape[1]} - {1}
 
