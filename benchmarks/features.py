@@ -142,7 +142,10 @@ def fit_lines():
     yield Line(
         fitting("NaiveBayes, frame", partial(classifier, "NaiveBayes"), "frame"), on_array, None, sizes
     )
-    mixture = Job("scikit-learn's", lambda rows, _: partial(GaussianMixture(8).fit, table(rows, 0.0).array))
+    mixture = Job(
+        "scikit-learn's, on complete rows",
+        lambda rows, _: partial(GaussianMixture(8).fit, table(rows, 0.0).array),
+    )
     yield Line(
         fitting("density, GaussianMixture(8)", lambda: cp.CircuitDensity(cp.GaussianMixture(8))),
         mixture,

@@ -61,9 +61,7 @@ def casting(kind: Any) -> Any:
 
 
 _as_locator = casting(Locator.numba_type)
-as_small, as_integers, as_reals = (
-    casting(types.CPointer(kind)) for kind in (types.int32, types.int64, types.float64)
-)
+as_small, as_integers = (casting(types.CPointer(kind)) for kind in (types.int32, types.int64))
 
 
 @inline
