@@ -110,6 +110,17 @@ def test_gradients_match_differences(name, device):
         assert float((parameter.grad * step).sum()) == pytest.approx(difference, rel=1e-4, abs=1e-11)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_an_impossible_tucker_layer_has_no_gradient(dtype, device):
+    never, bits = cp.Categorical("a", [[1, 0], [1, 0]]), cp.Categorical("b", [[0.3, 0.7], [0.6, 0.4]])
+    other = cp.Product([cp.Categorical("a", [0.5, 0.5]), cp.Categorical("b", [0.5, 0.5])])
+    module = cp.Circuit(cp.Sum([cp.Sum([cp.Outer(never, bits)]), other])).to_torch(None, device, dtype)
+    module(module.encode([[1, 0]])).sum().backward()
+    # The root and the two leaves of the other branch each have the gradient (0.5, -0.5).
+    gradients = torch.cat([own.grad.flatten() for own in module.parameters()]).abs().sort().values.cpu()
+    np.testing.assert_allclose(gradients, [0] * 12 + [0.5] * 6, atol=1e-6)
+
+
 def test_parameters_come_back_unchanged(device):
     circuit, _ = awkward()
     again = cp.Circuit.from_torch(circuit.to_torch(device=device, dtype=torch.float64))

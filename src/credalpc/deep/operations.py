@@ -164,9 +164,11 @@ class Tucker(Step):
         top = joint.amax(1, keepdim=True)
         values = _scaled(sides, tops)
         values[:, :, :1] *= _scaled(joint, top)
-        totals = torch.bmm(weights, _outer(values))
+        top = top.flatten(1, 3)
+        # Where every product is impossible they all underflow, and a total of zero would give gradients of NaN.
+        totals = torch.bmm(weights, _outer(values)).masked_fill_(top == -math.inf, 1.0)
         ctx.save_for_backward(weights, values, totals)
-        return totals.log().add_(top.flatten(1, 3))
+        return totals.log().add_(top)
 
     @staticmethod
     @once_differentiable
