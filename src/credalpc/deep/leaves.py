@@ -36,7 +36,10 @@ class Scales(NamedTuple):
         for leaf, (variable, *_), _ in layout.stacks[0]:
             if isinstance(leaf, Gaussian):
                 middle = leaf.mean.argsort()[leaf.width // 2]
-                centre[variable], scale[variable] = leaf.mean[middle], leaf.std.max()
+                centre[variable], scale[variable] = (
+                    leaf.mean[middle],
+                    np.sort(leaf.std)[(leaf.width - 1) // 2],
+                )
                 # A leaf that sits on the floor needs room to leave it.
                 narrowest = 0.9 * leaf.std.min()
                 least = 0.0 if floors is None else min(floors[variable], narrowest)

@@ -20,6 +20,8 @@ NOISE = 0.5
 SEEDED = 0.5
 #: Units start this many of the column's deviations wide, around the cell of some training row.
 _WIDTH = 0.7
+#: A deviation of more than this many of the column's scales is the work of outliers, which get one unit.
+_WIDEST = 10.0
 #: From this many levels on, a pixel's units start on different stretches of its range.
 _MANY_LEVELS = 8
 
@@ -81,11 +83,12 @@ class Inputs:
 
     def _gaussian(self, column: int, width: int) -> Node:
         whole = self.whole
-        std = whole.scale[column] * np.sqrt(whole.variance[column])
+        spread = np.sqrt(whole.variance[column])
+        std = whole.scale[column] * np.r_[np.full(width - 1, min(spread, _WIDEST)), spread]
         cells = self._seed_cells(column, width)
         means = np.where(np.isnan(cells), whole.centre[column], cells)
         # Without noise, units that drew equal cells would never come apart.
-        noise = 0.1 * std * self.rng.standard_normal(width) * whole.varies[column]
+        noise = 0.1 * std[0] * self.rng.standard_normal(width) * whole.varies[column]
         return Gaussian(whole.variables[column], means + noise, _WIDTH * std)
 
     def _stretches(self, shares: Floats, width: int) -> Floats:
