@@ -61,6 +61,9 @@ class Layers:
             terms = [self._region(root, blocks)]
         else:
             terms = [self._terms([blocks[part] for part in parts]) for parts in root.partitions]
+        if len({isinstance(term, Outer) for term in terms}) > 1:
+            # In an integral circuit, one sum cannot run over one latent variable here and over two there.
+            terms = [self._dense(term) if isinstance(term, Outer) else term for term in terms]
         units = np.concatenate([_diagonal(term) for term in terms])
         weights = self._random(outputs, len(units))
         if outputs > 1:
