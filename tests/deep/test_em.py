@@ -313,3 +313,11 @@ def test_copies_of_a_held_out_row_are_not_fitted():
     assert len(split.held) == 20 and sorted(dealt) == [
         row for row in range(600) if row % 200 not in split.held
     ]
+
+
+def test_rows_without_a_class_can_be_held_out():
+    start = cp.Circuit(cp.Sum([cp.Product([cp.Gaussian("x", [0, 1]), cp.Indicator("y", [0, 1])])]))
+    y = np.arange(300) % 2
+    X = np.column_stack([np.random.default_rng(0).normal(8 * y), np.where(np.arange(300) % 3, y, np.nan)])
+    trained = cp.EM(10, validation=0.2).fit(start, X, "y", random_state=0)
+    np.testing.assert_allclose(trained.root().children[0].children[0].mean, [0, 8], atol=0.3)

@@ -190,3 +190,10 @@ def test_all_columns_at_once_equal_a_query_for_each(structure, numbers, monkeypa
     together = model.impute(X)
     monkeypatch.setattr("credalpc.estimators.imputation._MANY_COLUMNS", 13)
     assert_allclose(together, model.impute(X), atol=1e-7)
+
+
+def test_a_pixel_that_was_never_observed_is_still_drawn_and_filled():
+    images = np.random.default_rng(0).normal(size=(40, 2, 2))
+    images[:, 0, 0] = np.nan
+    model = cp.CircuitDensity(cp.QuadTree(units=2), random_state=0).fit(images)
+    assert np.isfinite(model.impute(images)).all() and len(np.unique(model.sample(5)[:, 0, 0])) == 5

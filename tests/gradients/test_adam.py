@@ -164,6 +164,39 @@ def test_an_interrupted_run_resumes(tmp_path, device):
         adam.train(circuit, data, np.random.default_rng(0))
 
 
+def test_a_checkpoint_is_not_resumed_from_a_shifted_start(tmp_path, device):
+    # In standard units the two starts have the same parameters.
+    adam, X = cp.Adam(1, device=device, checkpoint=tmp_path), mixture_rows(50)
+    adam.fit(mixture(), X, random_state=0)
+    with pytest.raises(cp.ModelFileError, match="starting circuit"):
+        adam.fit(mixture(offset=1.0), X, random_state=0)
+
+
+def test_a_checkpoint_is_resumed_however_folds_are_cut(tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    adam, X = cp.Adam(1, checkpoint=tmp_path), np.random.default_rng(0).normal(size=(50, 6))
+    whole = adam.fit(cp.HCLT(2), X, random_state=0)
+    monkeypatch.setattr("credalpc.deep.layers._FOLD_SIZE", {"cpu": 1})
+    cut = adam.fit(cp.HCLT(2), X, random_state=0)
+    np.testing.assert_allclose(cut.layout.parameters, whole.layout.parameters, rtol=1e-12)
+
+
+def test_copies_of_a_held_out_row_are_not_trained_on(monkeypatch):
+    pytest.importorskip("torch")
+    batches, X = [], np.tile(mixture_rows(100), (3, 1))
+    monkeypatch.setattr("credalpc.deep.optimizer.Stepper.step", lambda _, batch, rate: batches.append(batch))
+    cp.Adam(1, validation=0.2).fit(mixture(), X, random_state=0)
+    assert np.unique(np.vstack(batches), axis=0, return_counts=True)[1].tolist() == [3] * 80
+
+
+def test_one_outlier_does_not_cost_a_column(device):
+    X = np.random.default_rng(0).normal(size=(400, 3))
+    y, X[5, 0] = X[:, 0] > 0, 999_999
+    for training in ("auto", cp.Adam(8, device=device)):
+        model = cp.CredalClassifier(cp.RatSPN(2, 2, 4), training, epsilon=0.01, novelty_threshold=None)
+        assert model.set_params(random_state=0).fit(X, y).score(X, y) > 0.9
+
+
 @pytest.mark.parametrize(
     "bad",
     [

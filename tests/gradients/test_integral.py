@@ -89,6 +89,7 @@ def initial(structure, **options):
         (cp.QuadGraph((2, 3), 4, layer="tucker"), None),
         (cp.PoonDomingos((2, 3), 4, layer="cp-t"), None),
         (cp.ConvSPN((2, 3), 4), None),
+        (cp.ConvSPN((2, 3), 4, layer="tucker"), None),
         (cp.HCLT(4), 5),
         (cp.RatSPN(2, 2, 4, 7, layer="tucker"), 5),
         (cp.PerClass(cp.HCLT(4)), 5),
@@ -152,6 +153,25 @@ def test_each_kind_learns_and_resumes(rule, layer, sharing, tmp_path, device):
     np.testing.assert_array_equal(resumed.layout.parameters, trained.layout.parameters)
     again = trained.integral.materialize()
     np.testing.assert_allclose(again.log_likelihood(STATES), trained.log_likelihood(STATES), atol=1e-3)
+
+
+def test_runs_that_differ_only_in_their_quadrature_or_features_share_a_folder(tmp_path):
+    pytest.importorskip("torch")
+    for options in ({}, {"rule": "midpoint"}, {"frequency": 3.0}):
+        structure = cp.PIC(cp.HCLT(4), width=8, **options)
+        kept, fresh = (
+            cp.Adam(1, validation=0, checkpoint=folder).fit(structure, STATES[:20], random_state=0)
+            for folder in (tmp_path, None)
+        )
+        np.testing.assert_array_equal(kept.layout.parameters, fresh.layout.parameters)
+
+
+def test_a_loaded_state_brings_its_frequencies(device):
+    integral = initial(cp.QuadTree((2, 3), 4))
+    module = initial(cp.QuadTree((2, 3), 4), frequency=5.0).to_torch(device=device)
+    module.load_state_dict(integral.to_torch().state_dict())
+    logs = module(module.encode(STATES)).detach().cpu()
+    np.testing.assert_allclose(logs, integral.materialize().log_likelihood(STATES), atol=1e-4)
 
 
 def test_latent_variables_and_sharing():

@@ -22,12 +22,10 @@ class Grids(NamedTuple):
         """Find the constants, the whole numbers and whole days, and the counts, which are never negative."""
         step, low, high = np.tile([[0.0], [-np.inf], [np.inf]], len(variables))
         for column, variable in enumerate(variables):
-            if variable.categories:
+            # An image keeps even a pixel that was never observed.
+            if variable.categories or not len(seen := values[~np.isnan(values[:, column]), column]):
                 continue
-            seen, unit = (
-                values[~np.isnan(values[:, column]), column],
-                _DAY if variable.kind == "date" else 1.0,
-            )
+            unit = _DAY if variable.kind == "date" else 1.0
             if not (seen % unit).any():
                 step[column] = unit
                 low[column] = 0.0 if variable.kind == "number" and seen.min() >= 0 else -np.inf

@@ -44,12 +44,18 @@ class Functions(nn.Module):
                 self.register_buffer(name, values)
             else:
                 self.register_parameter(name, nn.Parameter(values))
-        turns = 2 * math.pi * self.frequencies.double()[..., None] * points
+        self._points = points
+        self._set_angles()
+        self.register_load_state_dict_post_hook(Functions._set_angles)  # type: ignore[no-untyped-call]
+
+    def _set_angles(self, *_: object) -> None:
+        """The features of the points, which have to follow the frequencies when a state is loaded."""
+        turns = 2 * math.pi * self.frequencies.cpu().double()[..., None] * self._points
         outer = turns.new_zeros(len(turns), 1)
         for further in turns.unbind(1)[:-1]:
             outer = (outer[:, :, None] + further[:, None]).flatten(1)
         for name, angles in (("outer", outer), ("inner", turns[:, -1])):
-            self.register_buffer(name, torch.cat([angles.cos(), angles.sin()]).to(dtype), False)
+            self.register_buffer(name, torch.cat([angles.cos(), angles.sin()]).to(self.frequencies), False)
 
     def forward(self) -> Net:
         return Net(self.outer, self.inner, self.weights, self.biases, self.head_weights, self.head_biases)

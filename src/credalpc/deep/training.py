@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,19 +19,26 @@ from credalpc.deep.team import Team
 from credalpc.errors import DataError
 from credalpc.model.layout import Layout
 
-Progress = Callable[[str, int, int], None]
+#: Called with the steps that are done, and those of all epochs.
+Report = Callable[[int, int], None]
 
 # The learning rate falls to this share of its start.
 _FINAL_RATE = 0.02
-# With fewer validation rows, stopping on them would be chance.
-_FEWEST_HELD = 10
-_TASK = "Training with Adam"
+
+
+class Examples(NamedTuple):
+    """Encoded rows, with the indices of those that are validated on and of those that are trained on."""
+
+    values: Floats
+    held: Ints
+    training: Ints
 
 
 @dataclass(frozen=True)
 class Settings:
     """All that `credalpc.Adam` decides about the result, with defaults filled in."""
 
+    model: str
     epochs: int
     batch_size: int
     learning_rate: float
@@ -52,12 +59,12 @@ class Settings:
 
 
 def train(
-    module: Differentiable, values: Floats, settings: Settings, seed: int, checkpoint: Any, progress: Progress
+    module: Differentiable, examples: Examples, settings: Settings, seed: int, checkpoint: Any, report: Report
 ) -> Layout:
     """Train a module in place on encoded rows, and return its circuit with the counts of those rows."""
-    run = _Run(module, values, settings, seed)
+    run = _Run(module, examples, settings, seed)
     # The moments are gone by the time that the result, in double precision, needs room.
-    run.descend(checkpoint, progress)
+    run.descend(checkpoint, report)
     return module.to_layout(run.counts())
 
 
@@ -77,18 +84,26 @@ def _own_loss(module: Differentiable, team: Team, discriminative: float, batch: 
     return weight * torch.where(joint.isinf(), 0.0, losses).sum(dtype=torch.float64)
 
 
+def _constants(module: Differentiable) -> list[Tensor]:
+    """What gives the trained parameters their meaning, such as standard units and a network's frequencies.
+
+    Tensors of one name stay together, so that the order of the numbers does not depend on how folds are cut.
+    """
+    buffers = sorted(module.named_buffers(), key=lambda named: named[0].rpartition(".")[2])
+    fixed = [own for own in module.parameters() if not own.requires_grad]
+    return [own for _, own in buffers if own.is_floating_point()] + fixed
+
+
 class _Run:
-    def __init__(self, module: Differentiable, values: Floats, settings: Settings, seed: int) -> None:
-        self.module, self.values, self.settings, self.seed = module, values, settings, seed
-        self.rows = torch.from_numpy(np.require(values, np.float64, ["C", "W"])).to(module.device)
+    def __init__(self, module: Differentiable, examples: Examples, settings: Settings, seed: int) -> None:
+        self.module, self.settings, self.seed = module, settings, seed
+        self.values, self.held, self.training = examples
+        self.rows = torch.from_numpy(np.require(self.values, np.float64, ["C", "W"])).to(module.device)
         self.team = Team(module.device)
         self.loss = partial(_own_loss, module, self.team, settings.discriminative)
-        held = int(settings.validation * len(values))
-        order = np.random.default_rng(seed).permutation(len(values))
-        self.held, self.training = np.split(order, [held if held >= _FEWEST_HELD else 0])
         self.steps = math.ceil(len(self.training) / settings.batch_size)
 
-    def descend(self, folder: Any, progress: Progress) -> None:
+    def descend(self, folder: Any, report: Report) -> None:
         """Run the remaining epochs, and leave the parameters that did best on the held-out rows."""
         settings, best = self.settings, Best()
         # Adam's own epsilon would swamp the gradients of a loss that is a mean over many variables.
@@ -99,12 +114,12 @@ class _Run:
         if not state.losses:
             self._validate(state, stepper, best)
         while state.epoch < settings.epochs and state.stale < (settings.patience or math.inf):
-            self._epoch(state.epoch, stepper, progress)
+            self._epoch(state.epoch, stepper, report)
             state.epoch += 1
             self._validate(state, stepper, best)
             if checkpoint is not None:
                 checkpoint.save(state)
-        progress(_TASK, settings.epochs * self.steps, settings.epochs * self.steps)
+        report(settings.epochs * self.steps, settings.epochs * self.steps)
         parameters = stepper.parameters
         del stepper, checkpoint
         return_memory()
@@ -115,40 +130,35 @@ class _Run:
 
     def _begin(self, stepper: Stepper, best: Best, folder: Any) -> tuple[State, Checkpoint | None]:
         """Bring every worker to where the first one starts or resumes. That one alone keeps files."""
-        team, layout, state, checkpoint = self.team, self.module.layout, State(), None
+        team, state, checkpoint = self.team, State(), None
         if team.size > 1 or folder is not None:
-            shape = (
-                self.settings,
-                self.module.target,
-                self.values.shape,
-                sum(map(torch.numel, stepper.parameters)),
-            )
-            task = digest(shape, (self.values, layout.kinds, layout.widths))
-            if not team.agrees(
-                (
-                    (draws := digest((task, self.seed), [layout.links])),
-                    [own.shape for own in stepper.parameters],
-                )
-            ):
+            task = self._task(stepper)
+            draws = digest((task, self.seed), [self.module.layout.links])
+            if not team.agrees((draws, [own.shape for own in stepper.parameters])):
                 raise DataError(
                     "the workers differ in their rows, circuit, settings, threads or seed: give each the whole "
                     "table, and the same fixed random_state"
                 )
             if folder is not None and team.rank == 0:
-                checkpoint = Checkpoint(
-                    folder, task, digest(draws, as_arrays(stepper.parameters)), stepper, best
-                )
+                start = digest(draws, as_arrays([*stepper.parameters, *_constants(self.module)]))
+                checkpoint = Checkpoint(folder, task, start, stepper, best)
                 state = checkpoint.resume()
         state = team.first(state)
         team.follow([*stepper.parameters, *stepper.means, *stepper.squares])
         stepper.restart_at(state.epoch * self.steps)
         return state, checkpoint
 
+    def _task(self, stepper: Stepper) -> str:
+        """A digest of what is trained, and how, whatever the seed."""
+        layout, size = self.module.layout, sum(map(torch.numel, stepper.parameters))
+        plain = self.settings, self.module.target, self.values.shape, size
+        return digest(plain, (self.values, layout.kinds, layout.widths))
+
     def _batches(self, indices: Ints) -> Iterator[Tensor]:
         chosen = torch.from_numpy(indices).to(self.rows.device)
         return (self.rows.index_select(0, part) for part in torch.split(chosen, self.settings.batch_size))
 
-    def _epoch(self, epoch: int, stepper: Stepper, progress: Progress) -> None:
+    def _epoch(self, epoch: int, stepper: Stepper, report: Report) -> None:
         settings, device, total = self.settings, self.rows.device, self.settings.epochs * self.steps
         # Each epoch has a stream of its own, so that a resumed run draws what an unbroken one would.
         rng = np.random.default_rng([self.seed, epoch])
@@ -157,7 +167,7 @@ class _Run:
         if self.module.target is not None:
             chances[self.module.target] = 0.0
         for step, batch in enumerate(self._batches(rng.permutation(self.training)), epoch * self.steps):
-            progress(_TASK, step, total)
+            report(step, total)
             if settings.dropout:
                 batch.masked_fill_(
                     torch.rand(batch.shape, generator=noise, device=device) < chances, math.nan

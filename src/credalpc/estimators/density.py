@@ -1,7 +1,6 @@
 """The density estimator."""
 
 import os
-from dataclasses import replace
 from numbers import Integral
 from typing import Any, Literal, Self
 
@@ -15,7 +14,7 @@ from credalpc.data.rows import Rows, decode, decode_column
 from credalpc.data.tables import as_table
 from credalpc.data.variables import Variable
 from credalpc.engine.threads import thread_count
-from credalpc.errors import DataError, ImpossibleEvidenceError
+from credalpc.errors import ImpossibleEvidenceError
 from credalpc.estimators import files
 from credalpc.estimators.base import CircuitEstimator, generator
 from credalpc.estimators.imputation import best_guesses
@@ -25,7 +24,7 @@ from credalpc.partitions import is_dask_frame, partitionwise
 from credalpc.queries import sampling
 from credalpc.queries.likelihood import log_likelihood
 from credalpc.queries.query import NO_QUERY
-from credalpc.train.data import Progress, TrainingSet
+from credalpc.train.data import Progress, TrainingSet, silent
 
 Method = Literal["mean", "most_probable", "sample"]
 
@@ -76,13 +75,11 @@ class CircuitDensity(DensityMixin, CircuitEstimator):
         self._start_fit()
         table, rng = as_table(X), generator(self.random_state)
         schema = self._infer_schema(table)
-        if not schema.variables:
-            raise DataError("there is nothing to learn: every column is empty or an identifier")
-        values = schema.encode(table, type(self).__name__, "missing").matrix()
-        data = TrainingSet(values, schema.variables, None, thread_count(self.n_jobs), image=schema.image)
-        data = replace(data, progress=progress) if progress else data
+        data = TrainingSet.of(
+            table, schema, type(self).__name__, thread_count(self.n_jobs), progress or silent
+        )
         self._adopt(learn_density(clone(self.structure, safe=False), data, rng, training=self.training))
-        self._grids, self._schema = Grids.of(values, schema.variables), schema
+        self._grids, self._schema = Grids.of(data.values, schema.variables), schema
         return self
 
     @partitionwise

@@ -8,7 +8,7 @@ import numpy as np
 from credalpc.arrays import Floats, Ints
 from credalpc.circuit import Circuit
 from credalpc.learn.base import Structure
-from credalpc.learn.blend import choose_density, trained
+from credalpc.learn.blend import choose_density
 from credalpc.learn.forest import Forest
 from credalpc.learn.search import choose_classifier
 from credalpc.learn.validation import Fold, HeldOut, folds_of
@@ -45,7 +45,7 @@ def _trainer(structure: Structure, training: Any) -> Any:
 def _learned(
     structure: Structure, training: Any, data: TrainingSet, rng: np.random.Generator, reason: str = ""
 ) -> Learned:
-    circuit = trained(structure, data, rng, _trainer(structure, training))
+    circuit = structure.learn(data, rng, _trainer(structure, training))
     keeps_rows = "; it keeps the training rows, in bins" * (KernelDensity in circuit.layout.families)
     return Learned(circuit, structure, f"{structure!r}{reason}{keeps_rows}")
 
@@ -56,11 +56,11 @@ def _refitted(
     """The structure's circuit on each fold. Training is worth doing on just one, and on all its rows."""
     if trainer is not None:
         parts = (replace(data, values=data.values[fold.fitted]) for fold in folds[:1])
-        return [trained(structure, part, rng, trainer) for part in parts]
+        return [structure.learn(part, rng, trainer) for part in parts]
     circuits = []
     for fold in folds:
         circuits.append(
-            trained(structure, data.take(np.sort(rng.permutation(fold.fitted)[:_MOST_ROWS])), rng, None)
+            structure.learn(data.take(np.sort(rng.permutation(fold.fitted)[:_MOST_ROWS])), rng, None)
         )
         data.progress("Cross-validating", len(circuits), len(folds))
     return circuits

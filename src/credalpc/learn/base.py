@@ -9,7 +9,6 @@ from credalpc.data.pixels import pixel_schema
 from credalpc.data.schema import infer_schema
 from credalpc.data.tables import as_table
 from credalpc.engine.threads import thread_count
-from credalpc.errors import DataError
 from credalpc.model.nodes import Node
 from credalpc.recipes import Recipe
 from credalpc.train.data import TrainingSet
@@ -26,10 +25,7 @@ class Structure(Recipe):
         """Return a table as training rows for a density."""
         table = as_table(X)
         schema = pixel_schema(table, self.pixels) if self.pixels else infer_schema(table)
-        if not schema.variables:
-            raise DataError("there is nothing to learn: every column is empty or an identifier")
-        values = schema.encode(table, type(self).__name__, "missing").matrix()
-        return TrainingSet(values, schema.variables, None, thread_count(None), image=schema.image)
+        return TrainingSet.of(table, schema, type(self).__name__, thread_count(None))
 
     def learn(self, data: TrainingSet, rng: np.random.Generator, trainer: Any) -> Circuit:
         """Return the circuit that `build` gives, trained by ``trainer`` unless that is None."""
@@ -39,6 +35,10 @@ class Structure(Recipe):
         # The untrained circuit has no name here, so that the trainer can free it once it has its own copy.
         trained: Circuit = trainer.train(Circuit(self.build(data, rng), data.variables), data, rng)
         return trained
+
+    def for_each_class(self) -> "Structure | None":
+        """Return what `PerClass` of this structure should learn instead, if `build` cannot serve it."""
+        return None
 
     def build(self, data: TrainingSet, rng: np.random.Generator) -> Node:
         """Return the root of a circuit over all of ``data.variables``."""

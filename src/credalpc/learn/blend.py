@@ -1,19 +1,17 @@
 """A weighted mixture of structures, and the search behind a density's ``structure="auto"``."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from credalpc.arrays import Floats
-from credalpc.circuit import Circuit
 from credalpc.data.rows import Rows
 from credalpc.learn.base import Structure
 from credalpc.learn.forest import Forest
 from credalpc.learn.learnspn import LearnSPN
 from credalpc.learn.mixture import GaussianMixture
 from credalpc.learn.naive import NaiveBayes
-from credalpc.learn.pic import as_pic
 from credalpc.learn.regions.hclt import HCLT
 from credalpc.learn.regions.ratspn import RatSPN
 from credalpc.learn.validation import folds_of, normalize
@@ -71,16 +69,11 @@ class Blend(Structure):
             raise ValueError(f"Blend has {len(self.structures)} structures but {len(weights)} weights")
         copies = check_whole("copies", self.copies)
         members = [
-            trained(member, data, rng, member.default_training()).root()
+            member.learn(data, rng, member.default_training()).root()
             for member in self.structures
             for _ in range(copies)
         ]
         return Sum(members, weights.repeat(copies) / (copies * weights.sum()), count=len(data.values))
-
-
-def trained(structure: Structure, data: TrainingSet, rng: np.random.Generator, trainer: Any) -> Circuit:
-    """A structure's circuit, after a trainer or None."""
-    return (as_pic(structure) or structure).learn(data, rng, trainer)
 
 
 def _blended(logs: Floats) -> tuple[Floats, float]:
@@ -96,7 +89,7 @@ def _trials(fitted: TrainingSet, held: Rows, rng: np.random.Generator) -> Iterat
     """Each candidate, with the log-likelihoods of the held-out rows."""
 
     def trial(structure: Structure) -> tuple[Structure, Floats]:
-        layout = trained(structure, fitted, rng, structure.default_training()).layout
+        layout = structure.learn(fitted, rng, structure.default_training()).layout
         return structure, log_likelihood(layout, held, fitted.threads)
 
     yield trial(LearnSPN())

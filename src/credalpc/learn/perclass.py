@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from credalpc.circuit import Circuit
 from credalpc.learn.base import Structure
 from credalpc.model.leaves.categorical import Indicator
 from credalpc.model.nodes import Node, Sum
@@ -43,6 +44,11 @@ class PerClass(Structure):
 
     def default_training(self) -> Any:
         return self._inner().default_training()
+
+    def learn(self, data: TrainingSet, rng: np.random.Generator, trainer: Any) -> Circuit:
+        if (instead := self._inner().for_each_class()) is not None:
+            return instead.learn(data, rng, trainer)
+        return super().learn(data, rng, trainer)
 
     def build(self, data: TrainingSet, rng: np.random.Generator) -> Node:
         inner = self._inner()

@@ -12,11 +12,10 @@ from credalpc.learn.perclass import PerClass
 from credalpc.learn.regions.base import RegionStructure
 from credalpc.model.layout import LEAF
 from credalpc.model.leaves.categorical import Categorical
-from credalpc.model.nodes import Node
 from credalpc.quadrature import start
 from credalpc.quadrature.rules import Domain, Rule, check_domain
 from credalpc.quadrature.skeleton import Sharing, Skeleton
-from credalpc.recipes import check_range
+from credalpc.recipes import check_range, check_whole
 from credalpc.train.adam import Adam, Pace
 from credalpc.train.data import TrainingSet
 from credalpc.train.marginals import Marginals, table_marginals
@@ -85,9 +84,9 @@ class PIC(Structure):
     def default_training(self) -> Adam:
         return Adam()
 
-    def build(self, data: TrainingSet, rng: np.random.Generator) -> Node:
-        """A coarse quadrature of untrained networks. Training starts from `initial` instead."""
-        return self.initial(data, rng).materialize(2).root()
+    def for_each_class(self) -> "PIC":
+        """``PerClass(PIC(s))`` is ``PIC(PerClass(s))``: the networks of all classes are trained together."""
+        return deepcopy(self).set_params(structure=PerClass(self.structure))
 
     def initial(self, data: TrainingSet, rng: np.random.Generator) -> IntegralCircuit:
         """The integral circuit with untrained networks."""
@@ -110,7 +109,7 @@ class PIC(Structure):
         integral = self.initial(data, rng)
         target = None if data.target is None else data.variables[data.target].name
         module = integral.to_torch(target=target, device=adam.device)
-        layout = adam.run(module, data, rng, _TABLE_PACE if self.pixels is None else _IMAGE_PACE)
+        layout = adam.run(module, data, rng, _TABLE_PACE if self.pixels is None else _IMAGE_PACE, repr(self))
         return Quadrature.of(layout, integral.updated(module))
 
     def _skeleton(self, data: TrainingSet, rng: np.random.Generator) -> Skeleton:
@@ -127,17 +126,9 @@ class PIC(Structure):
         leaf_sharing = (
             ("full" if images else "composite") if self.leaf_sharing == "auto" else self.leaf_sharing
         )
-        width = (256 if images else 64) if self.width is None else self.width
+        width = (256 if images else 64) if self.width is None else check_whole("width", self.width, least=2)
         scales = np.array([whole.centre, whole.scale, 0.8 * whole.floor])
         return Skeleton(template, marker, scales, width, self.sharing, leaf_sharing)
-
-
-def as_pic(structure: Structure) -> PIC | None:
-    """The integral circuit that a structure asks for, if any. ``PerClass(PIC(s))`` is ``PIC(PerClass(s))``."""
-    if isinstance(structure, PerClass) and isinstance(inner := structure.structure, PIC):
-        swapped: PIC = deepcopy(inner).set_params(structure=PerClass(inner.structure))
-        return swapped
-    return structure if isinstance(structure, PIC) else None
 
 
 def _regions_of(structure: object) -> RegionStructure:

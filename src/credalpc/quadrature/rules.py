@@ -1,12 +1,12 @@
 """Quadrature rules on an interval. All their weights are positive, so an integral becomes a mixture."""
 
 import math
-from numbers import Integral
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
 from credalpc.arrays import Floats
+from credalpc.recipes import check_whole
 
 Rule = Literal["trapezoid", "midpoint", "simpson", "gauss-legendre"]
 Domain = tuple[float, float]
@@ -23,9 +23,7 @@ def grid(points: int, rule: Rule, domain: Domain) -> Grid:
     """The points and weights of a rule."""
     if rule not in get_args(Rule):
         raise ValueError(f"rule must be one of {get_args(Rule)}, not {rule!r}")
-    count: object = points
-    if not isinstance(count, Integral) or points < 2:
-        raise ValueError(f"points must be a whole number of at least 2, not {points!r}")
+    check_whole("points", points, least=2)
     low, high = check_domain(domain)
     if rule == "midpoint":
         places, weights = (np.arange(points) + 0.5) / points, np.full(points, 1 / points)

@@ -1,8 +1,7 @@
 """Training by gradients, in torch."""
 
-import math
 import os
-from numbers import Integral, Real
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,9 @@ import numpy as np
 from credalpc.circuit import Circuit
 from credalpc.model.layout import Layout
 from credalpc.model.leaves.gaussian import Gaussian
+from credalpc.recipes import check_range, check_whole
 from credalpc.train.base import Trainer
+from credalpc.train.copies import held_count, hold_out
 from credalpc.train.data import TrainingSet
 from credalpc.train.marginals import table_marginals
 
@@ -29,6 +30,7 @@ class Pace(NamedTuple):
 _PACE = Pace(rate=0.05, memory=0.999, warm_up=0)
 # With few rows, batches shrink so that an epoch still has this many steps.
 _LEAST_STEPS, _BATCH, _LEAST_BATCH = 16, 256, 16
+_TASK = "Training with Adam"
 
 
 class Adam(Trainer):
@@ -51,11 +53,11 @@ class Adam(Trainer):
         0 is maximum likelihood, and 1 the cross-entropy of the class alone.
     device : str
         ``"cpu"``, ``"cuda"`` or ``"cuda:1"``.
-    dropout : float from 0 to below 1
+    dropout : float from 0 to 0.99
         The chance that a cell is marginalised in a step. The class never is.
-    validation : float from 0 to below 1
-        The share of the rows that is held out, if that is ten or more. The epoch with the least loss on them
-        is the one returned.
+    validation : float from 0 to 0.99
+        The share of the rows that is held out, each with its copies, if that is ten or more. The epoch with
+        the least loss on them is the one returned.
     patience : int or None
         Stop after this many epochs without a new best.
     restart : int, optional
@@ -108,13 +110,22 @@ class Adam(Trainer):
         return trained
 
     def run(
-        self, module: "Differentiable", data: TrainingSet, rng: np.random.Generator, pace: Pace
+        self,
+        module: "Differentiable",
+        data: TrainingSet,
+        rng: np.random.Generator,
+        pace: Pace,
+        model: str = "",
     ) -> Layout:
-        """Train a module in place, and return the circuit that it then stands for."""
+        """Train a module in place, and return the circuit that it then stands for.
+
+        ``model`` describes whatever the circuit's shape does not tell, for the name of a checkpoint.
+        """
         from credalpc.deep.devices import limited_threads
-        from credalpc.deep.training import Settings, train
+        from credalpc.deep.training import Examples, Settings, train
 
         settings = Settings(
+            model=model,
             epochs=int(self.epochs),
             batch_size=int(
                 self.batch_size or np.clip(len(data.values) // _LEAST_STEPS, _LEAST_BATCH, _BATCH)
@@ -130,23 +141,21 @@ class Adam(Trainer):
         )
         if not any(parameter.requires_grad for parameter in module.parameters()):
             return module.to_layout()
+        seed = int(rng.integers(2**63))
+        rows = Examples(data.values, *hold_out(data, held_count(settings.validation, len(data.values)), seed))
         with limited_threads(data.threads):
-            return train(
-                module, data.values, settings, int(rng.integers(2**63)), self.checkpoint, data.progress
-            )
+            return train(module, rows, settings, seed, self.checkpoint, partial(data.progress, _TASK))
 
     def check(self, data: TrainingSet) -> None:
         """Refuse parameters that are out of range, or that these rows cannot be trained with."""
-        for name in ("epochs", "batch_size", "patience", "restart"):
-            value, least = getattr(self, name), int(name != "epochs")
-            if not (value is None and least) and not (isinstance(value, Integral) and int(value) >= least):
-                raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
-        for name, end in (("discriminative", "1"), ("dropout", "below 1"), ("validation", "below 1")):
-            value = getattr(self, name)
-            if not isinstance(value, Real) or not (0 <= float(value) < 1 or (value == 1 and end == "1")):
-                raise ValueError(f"{name} must be a number from 0 to {end}, not {value!r}")
-        rate: object = self.learning_rate
-        if rate is not None and not (isinstance(rate, Real) and 0 < float(rate) < math.inf):
-            raise ValueError(f"learning_rate must be a positive number, not {rate!r}")
+        check_whole("epochs", self.epochs, least=0)
+        for name in ("batch_size", "patience", "restart"):
+            if getattr(self, name) is not None:
+                check_whole(name, getattr(self, name))
+        if self.learning_rate is not None:
+            check_range("learning_rate", self.learning_rate, 0, 1e6, above=True)
+        check_range("discriminative", self.discriminative, 0, 1)
+        check_range("dropout", self.dropout, 0, 0.99)
+        check_range("validation", self.validation, 0, 0.99)
         if self.discriminative and data.target is None:
             raise ValueError(f"discriminative={self.discriminative} needs a class column, and there is none")

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, Protocol
 import numpy as np
 
 from credalpc.arrays import Floats, Ints
-from credalpc.train.copies import originals
+from credalpc.train.copies import hold_out
 from credalpc.train.data import TrainingSet
 from credalpc.train.parameters import Parameters
 from credalpc.train.passes import Passes
@@ -39,12 +39,9 @@ class Split:
     """Holds out about ``held`` rows, each with its copies, and deals the rest. A batch is always the same rows."""
 
     def __init__(self, data: TrainingSet, held: int, seed: int) -> None:
-        own = np.arange(len(data.values))
-        sources = originals(data) if held else own
-        order = np.random.default_rng(seed).permutation(own[sources == own])
-        self.held = order[: held * len(order) // max(len(own), 1)]
-        self.fitted = np.flatnonzero(~np.isin(sources, self.held))
-        self._count, self._seed, self._dealt = len(own), seed, (-1, self.fitted)
+        self.held, rest = hold_out(data, held, seed)
+        self.fitted = np.sort(rest)
+        self._count, self._seed, self._dealt = len(data.values), seed, (-1, self.fitted)
 
     def rows(self, batch: Batch) -> Ints:
         if not isinstance(batch, Step):

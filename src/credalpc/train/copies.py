@@ -12,6 +12,8 @@ from credalpc.train.data import TrainingSet
 _COPIED_SHARE = 0.3
 #: Rows repeat by chance unless some number takes at least this many values, and this share of distinct rows.
 _MANY_VALUES, _MANY_SHARE = 20, 0.2
+#: With fewer validation rows, stopping on them would be chance.
+_FEWEST_HELD = 10
 
 
 def originals(data: TrainingSet) -> Ints:
@@ -26,7 +28,10 @@ def originals(data: TrainingSet) -> Ints:
         )
         digests ^= digests >> np.uint64(29)
     _, firsts, groups = np.unique(digests, return_index=True, return_inverse=True)
-    labels = np.zeros_like(own) if data.target is None else values[:, data.target].astype(np.int64)
+    labels = np.zeros_like(own)
+    if data.target is not None:
+        # Rows without a class count as one more.
+        labels = np.nan_to_num(values[:, data.target] + 1).astype(np.int64)
     repeats = firsts[groups] != own
     copied = np.bincount(labels, repeats) >= np.maximum(_COPIED_SHARE * np.bincount(labels), _MANY_VALUES / 2)
     numbers = (values[firsts, at] for at, variable in enumerate(data.variables) if not variable.categories)
@@ -39,3 +44,17 @@ def originals(data: TrainingSet) -> Ints:
 def distinct(sources: Ints) -> Ints:
     """The rows that are their own `originals`."""
     return np.flatnonzero(sources == np.arange(len(sources)))
+
+
+def held_count(share: float, rows: int) -> int:
+    """How many of so many rows a trainer validates on."""
+    return count if (count := int(share * rows)) >= _FEWEST_HELD else 0
+
+
+def hold_out(data: TrainingSet, count: int, seed: int) -> tuple[Ints, Ints]:
+    """Rows to validate on, which with their copies are about ``count``, and rows to fit, which include neither."""
+    own = np.arange(len(data.values))
+    sources = originals(data) if count else own
+    order = np.random.default_rng(seed).permutation(distinct(sources))
+    held, rest = np.split(order, [count * len(order) // max(len(own), 1)])
+    return held, np.r_[rest, own[(sources != own) & ~np.isin(sources, held)]]

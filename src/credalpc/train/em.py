@@ -15,12 +15,13 @@ from credalpc.recipes import check_range, check_whole
 from credalpc.train.base import Learner, Trainer
 from credalpc.train.batches import InMemory, Source, Split, Step
 from credalpc.train.branches import train_by_class
+from credalpc.train.copies import held_count
 from credalpc.train.data import Progress, TrainingSet, silent
 from credalpc.train.marginals import table_marginals
 from credalpc.train.passes import Passes
 
-#: With fewer validation rows, stopping on them would be chance; more would tell nothing new.
-_FEWEST_HELD, _MOST_HELD = 10, 5000
+#: More validation rows would tell nothing new.
+_MOST_HELD = 5000
 #: Training stops after this many epochs in a row without a gain on the validation rows.
 _PATIENCE = 3
 
@@ -103,8 +104,7 @@ class EM(Trainer):
         check_range("tolerance", self.tolerance, 0, math.inf)
 
     def _held(self, rows: int) -> int:
-        held = min(int(self.validation * rows), _MOST_HELD)
-        return held if held >= _FEWEST_HELD else 0
+        return min(held_count(self.validation, rows), _MOST_HELD)
 
     def _steps(self, rows: int) -> int:
         return -(-rows // int(self.batch_size or rows))
