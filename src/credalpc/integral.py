@@ -166,6 +166,16 @@ class Quadrature(Circuit):
         circuit.integral = integral
         return circuit
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a model file with the circuit and the networks, which `credalpc.load` reads."""
+        layouts, header, arrays = self.integral.contents()
+        write_model(path, "circuit", {"circuit": self.layout, **layouts}, header, arrays)
+
+    @classmethod
+    def from_file(cls, file: ModelFile) -> Self:
+        """The circuit of any model file that has networks."""
+        return cls.of(file.layouts["circuit"], IntegralCircuit.from_file(file))
+
     def __reduce__(self) -> Any:
         return self.of, (self.layout, self.integral), {"n_jobs": self.n_jobs}
 

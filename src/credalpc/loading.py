@@ -5,7 +5,7 @@ from typing import Any
 
 from credalpc.circuit import Circuit, CredalCircuit
 from credalpc.formats.modelfile import ModelFile, read_model, refusing_invalid
-from credalpc.integral import IntegralCircuit
+from credalpc.integral import ENTRY, IntegralCircuit, Quadrature
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -28,6 +28,8 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 def _restore(file: ModelFile) -> Any:
     # The estimators import scikit-learn, which a plain circuit does not need.
+    if file.kind == "circuit" and ENTRY in file.header:
+        return Quadrature.from_file(file)
     if file.kind == "circuit":
         layout = file.layouts["circuit"]
         return CredalCircuit.from_layout(layout) if layout.is_credal else Circuit.from_layout(layout)

@@ -251,6 +251,17 @@ def test_files_keep_the_networks_and_serve_without_torch(classifier, tmp_path):
     assert result.stdout.split() == [*classifier.predict(X), "False"], result.stderr
 
 
+def test_a_saved_quadrature_keeps_its_networks(classifier, tmp_path):
+    classifier.circuit_.save(tmp_path / "circuit")
+    loaded = cp.load(tmp_path / "circuit")
+    np.testing.assert_array_equal(loaded.layout.parameters, classifier.circuit_.layout.parameters)
+    found, expected = (
+        own.materialize(9).layout.parameters for own in (loaded.integral, classifier.integral_)
+    )
+    np.testing.assert_array_equal(found, expected)
+    assert run(["info", str(tmp_path / "circuit")]) == 0
+
+
 def test_a_damaged_network_is_refused(classifier, tmp_path):
     classifier.integral_.save(tmp_path / "networks")
     contents, arrays = read_container(tmp_path / "networks")

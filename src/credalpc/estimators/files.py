@@ -15,7 +15,7 @@ from credalpc.errors import ModelFileError
 from credalpc.estimators.base import CircuitEstimator
 from credalpc.formats.modelfile import Arrays, ModelFile, write_model
 from credalpc.formats.values import to_json
-from credalpc.integral import ENTRY, IntegralCircuit, Quadrature
+from credalpc.integral import ENTRY, Quadrature
 from credalpc.model.layout import Layout
 from credalpc.model.sets import LocalSet, is_built_in, set_from_json, set_to_json
 from credalpc.recipes import Recipe
@@ -113,6 +113,6 @@ def restore_common(kind: type[Estimator], file: ModelFile) -> tuple[Estimator, S
         raise ValueError("an estimator's circuit must be precise")
     model.circuit_ = Circuit.from_layout(file.layouts["circuit"])
     if ENTRY in header:
-        model.circuit_ = Quadrature.of(file.layouts["circuit"], IntegralCircuit.from_file(file))
+        model.circuit_ = Quadrature.from_file(file)
     model.structure_, model.description_ = _restore(header["structure"]), str(header["description"])
     return model, schema
