@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import credalpc as cp
 from credalpc.data.rows import Rows
 from credalpc.data.variables import Variable
+from credalpc.model.checks import restored
 from credalpc.model.factors import Term
-from credalpc.model.layout import Layout
 from credalpc.model.leaves import binned
 from credalpc.model.leaves.forest import steps, targets
 from credalpc.model.leaves.forest.trees import Splits, Trees
@@ -291,7 +291,7 @@ def test_damaged_arrays_are_refused_or_still_a_distribution():
             arrays = {key: array.copy() for key, array in layout.arrays().items()}
             arrays[name][index] = value
             try:
-                damaged = Layout.restore(layout.variables, layout.header(), arrays)
+                damaged = restored(layout.variables, layout.header(), arrays)
             except cp.CircuitError:
                 refused += 1
                 continue

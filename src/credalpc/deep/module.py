@@ -14,6 +14,7 @@ from credalpc.deep.layers import Layers, Source
 from credalpc.deep.leaves import Scales, tables
 from credalpc.deep.operations import Seeded
 from credalpc.errors import DataError
+from credalpc.model.checks import checked
 from credalpc.model.layout import Layout
 from credalpc.quadrature.skeleton import hollow
 from credalpc.queries.asking import rows_of
@@ -88,9 +89,9 @@ class Differentiable(nn.Module):
                 source.held[index] = None
                 if table.size >= _LARGE_FOLD:
                     return_memory()
-        return replace(
-            layout, parameters=parameters, counts=layout.counts if counts is None else counts
-        ).checked()
+        return checked(
+            replace(layout, parameters=parameters, counts=layout.counts if counts is None else counts)
+        )
 
     def counts(self, batches: Iterable[Tensor]) -> Floats:
         """How many of these rows reach each unit, in expectation; for a leaf, with its cell observed."""

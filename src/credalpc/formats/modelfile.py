@@ -17,6 +17,7 @@ from credalpc.data.variables import Kind, Variable
 from credalpc.errors import ModelFileError
 from credalpc.formats.atomic import atomic_write
 from credalpc.formats.values import from_json, to_json
+from credalpc.model.checks import restored
 from credalpc.model.layout import Layout
 
 VERSION = 1
@@ -63,7 +64,7 @@ def read_model(path: str | os.PathLike[str]) -> ModelFile:
     with refusing_invalid(path):
         contents = from_json(contents)
         layouts = {
-            circuit["name"]: Layout.restore(
+            circuit["name"]: restored(
                 _variables(circuit["variables"]), circuit["header"], _under(f"circuit{position}/", tensors)
             )
             for position, circuit in enumerate(contents["circuits"])

@@ -11,6 +11,7 @@ import numpy as np
 from credalpc.arrays import Floats, Ints
 from credalpc.data.variables import Variable
 from credalpc.errors import CircuitError
+from credalpc.model.checks import checked
 from credalpc.model.layout import INNER_KINDS, MOST_UNITS, Layout, spans
 from credalpc.model.leaves.base import Leaf, as_variable
 from credalpc.model.leaves.categorical import Categorical, Indicator
@@ -137,10 +138,10 @@ def freeze(root: Node, order: Sequence[str | Variable] | None = None, normalize:
             np.full(len(own), node.width / len(own)) if _has_weights(node) else own
             for node, own in zip(nodes, parameters, strict=True)
         ]
-        replace(layout, parameters=np.concatenate(equal)).checked()
+        checked(replace(layout, parameters=np.concatenate(equal)))
         layout = replace(layout, parameters=np.concatenate(_normalized(nodes, parameters)))
     _rescale(layout, np.flatnonzero([_has_weights(node) for node in nodes]))
-    return layout.checked()
+    return checked(layout)
 
 
 def _rescale(layout: Layout, blocks: Ints) -> None:

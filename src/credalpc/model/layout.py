@@ -1,7 +1,6 @@
-"""The frozen circuit: flat arrays that have been checked once."""
+"""The frozen circuit: flat arrays, which `credalpc.model.checks` has checked once."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import pairwise
@@ -17,17 +16,16 @@ from credalpc.engine.descent import MIX as MIX
 from credalpc.engine.descent import OUTER as OUTER
 from credalpc.engine.descent import PRODUCT as PRODUCT
 from credalpc.engine.descent import SUM as SUM
-from credalpc.errors import CircuitError, ModelFileError
+from credalpc.errors import ModelFileError
 from credalpc.model.leaves.base import Leaf
-from credalpc.model.leaves.families import FAMILIES
 from credalpc.model.nodes import Inner, Mix, Node, Outer, Product, Sum
-from credalpc.model.sets import LocalSet, are_weights, is_built_in, set_from_json, set_to_json
+from credalpc.model.sets import LocalSet, is_built_in, set_to_json
 
 # The classes behind the kinds of block below LEAF. From there on, kinds are the layout's families in order.
 INNER_KINDS: tuple[type[Inner], ...] = (Product, Outer, Sum, Mix)
 MOST_UNITS = 200_000_000
 
-_DTYPES = {
+DTYPES = {
     "kinds": np.int64,
     "widths": np.int64,
     "link_start": np.int64,
@@ -186,9 +184,10 @@ class Layout:
         kind = INNER_KINDS[self.kind_list[block]].__name__
         if block in self.names:
             return f"{kind} {self.names[block]!r}"
-        return f"{kind} #{block} over {self._listed(self.scopes[block])}"
+        return f"{kind} #{block} over {self.listed(self.scopes[block])}"
 
-    def _listed(self, scope: int) -> str:
+    def listed(self, scope: int) -> str:
+        """How errors name a scope."""
         names = [variable.name for index, variable in enumerate(self.variables) if scope >> index & 1]
         return "{" + ", ".join(names[:6] + ["..."] * (len(names) > 6)) + "}"
 
@@ -206,7 +205,7 @@ class Layout:
         return nodes
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        return {name: getattr(self, name) for name in _DTYPES}
+        return {name: getattr(self, name) for name in DTYPES}
 
     def header(self) -> dict[str, Any]:
         """All but the arrays and the variables, as plain values."""
@@ -226,119 +225,6 @@ class Layout:
             "default": None if self.default is None else set_to_json(self.default),
             "imprecise_leaves": self.imprecise_leaves,
         }
-
-    @classmethod
-    def restore(cls, variables: Sequence[Variable], header: Any, arrays: dict[str, NDArray[Any]]) -> "Layout":
-        """The inverse of `header` and `arrays`. Trusts nothing."""
-        for name, dtype in _DTYPES.items():
-            if name not in arrays or arrays[name].dtype != dtype or arrays[name].ndim != 1:
-                raise CircuitError(f"the array {name!r} is absent or of the wrong type")
-        aligned: dict[str, Any] = {
-            name: np.require(arrays[name], requirements=["C", "A"]) for name in _DTYPES
-        }
-        try:
-            layout = cls(
-                variables=tuple(variables),
-                families=tuple(FAMILIES[name] for name in header["families"]),
-                names={block: name for block, name in header["names"]},  # noqa: C416
-                stated={block: set_from_json(values) for block, values in header["stated"]},
-                default=None if header["default"] is None else set_from_json(header["default"]),
-                imprecise_leaves=bool(header["imprecise_leaves"]),
-                **aligned,
-            )
-        except (KeyError, TypeError, ValueError) as error:
-            raise CircuitError(f"the description of the circuit is damaged: {error!r}") from error
-        layout._check_arrays()
-        return layout.checked()
-
-    def _check_arrays(self) -> None:
-        """Check that every index is in range, which is all that `checked` takes on trust."""
-        count = len(self.kinds)
-        valid = count > 0 and len(self.widths) == count
-        for starts, items in (
-            ("link_start", "links"),
-            ("parameter_start", "parameters"),
-            ("structure_start", "structure"),
-        ):
-            start = getattr(self, starts)
-            valid = (
-                valid and len(start) == count + 1 and start[0] == 0 and start[-1] == len(getattr(self, items))
-            )
-            valid = valid and bool((start[1:] >= start[:-1]).all())
-        if valid:
-            sizes = np.diff(self.link_start)
-            limits = np.repeat(np.where(self.kinds >= LEAF, len(self.variables), np.arange(count)), sizes)
-            valid = all(
-                [
-                    ((self.kinds >= 0) & (self.kinds < LEAF + len(self.families))).all(),
-                    ((self.widths > 0) & (self.widths <= len(self.counts)) & (sizes > 0)).all(),
-                    ((self.links >= 0) & (self.links < limits)).all(),
-                    self.widths.sum() == len(self.counts),
-                    all(type(block) is int and 0 <= block < count for block in [*self.names, *self.stated]),
-                    all(isinstance(name, str) for name in self.names.values()),
-                ]
-            )
-        if not valid or len(np.unique(self.links[np.repeat(self.kinds < LEAF, sizes)])) != count - 1:
-            raise CircuitError("the arrays of the circuit do not fit together")
-
-    def checked(self) -> "Layout":
-        """Check everything that kernels rely on, and make the arrays read-only."""
-        self._check_variables()
-        for block, kind in enumerate(self.kind_list):
-            if kind < LEAF:
-                self._check_inner(block, kind)
-            elif self.scopes[block].bit_count() != len(self.children[block]):
-                raise CircuitError(f"{self.label(block)} names a variable twice")
-        if self.width_list[-1] != 1:
-            raise CircuitError(
-                f"the root, {self.label(len(self.kinds) - 1)}, must have one unit, not {self.widths[-1]}"
-            )
-        if absent := ((1 << len(self.variables)) - 1) & ~self.scopes[-1]:
-            raise CircuitError(f"no leaf is over the variables {self._listed(absent)}")
-        if (bad := np.flatnonzero((self.counts < 0) | np.isinf(self.counts))).size:
-            raise CircuitError(f"{self.label(self.block_of(bad[0]))} has a count of {self.counts[bad[0]]}")
-        for stack in self.stacks[0]:
-            stack.leaf.check()
-        for array in self.arrays().values():
-            array.flags.writeable = False
-        return self
-
-    def _check_variables(self) -> None:
-        if len(self.index) != len(self.variables):
-            raise CircuitError("two variables have the same name")
-        for variable in self.variables:
-            distinct = len(set(variable.categories)) == len(variable.categories)
-            if not distinct or bool(variable.categories) != (variable.kind == "category"):
-                raise CircuitError(
-                    f"{variable.name!r} needs distinct categories, not {variable.categories[:10]}"
-                )
-
-    def _check_inner(self, block: int, kind: int) -> None:
-        children, scopes, width = self.children[block], self.scopes, self.width_list[block]
-        widths = [self.width_list[child] for child in children]
-        terms = {SUM: sum(widths), MIX: len(children)}.get(kind, 0)
-        fits = (
-            len(widths) == 2 and widths[0] * widths[1] == width if kind == OUTER else set(widths) == {width}
-        )
-        if not (fits or kind == SUM) or self.own_parameters(block).size != terms * width:
-            raise CircuitError(
-                f"{self.label(block)} has {width} units, which does not fit children of {widths[:10]}"
-            )
-        seen = 0
-        for child in children:
-            if terms and (lacking := scopes[block] & ~scopes[child]):
-                cause = f"its child {self.label(child)} lacks {self._listed(lacking)}"
-                raise CircuitError(f"{self.label(block)} is not smooth: {cause}")
-            if not terms and (twice := seen & scopes[child]):
-                raise CircuitError(
-                    f"{self.label(block)} is not decomposable: two children share {self._listed(twice)}"
-                )
-            seen |= scopes[child]
-        if terms and not (valid := are_weights(self.weights(block))).all():
-            found = self.weights(block)[valid.argmin()].tolist()
-            raise CircuitError(
-                f"the weights of {self.label(block)} must be non-negative and sum to 1, not {found[:10]}"
-            )
 
 
 def spans(starts: Ints, sizes: Ints) -> Ints:

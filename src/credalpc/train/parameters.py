@@ -8,6 +8,7 @@ import numpy as np
 
 from credalpc.arrays import Floats, Ints
 from credalpc.engine.threads import parallel_map
+from credalpc.model.checks import checked
 from credalpc.model.layout import Layout, spans
 from credalpc.model.leaves.base import Leaf
 from credalpc.model.leaves.categorical import Categorical
@@ -225,7 +226,7 @@ class Parameters:
             flat[group.entries] = group.table
         for block, given in self.given.items():
             flat[layout.parameter_start[block] : layout.parameter_start[block + 1]] = given.leaf.parameters
-        return replace(layout, parameters=flat, counts=counts).checked()
+        return checked(replace(layout, parameters=flat, counts=counts))
 
 
 def _normalized(weights: Reals) -> Floats:
