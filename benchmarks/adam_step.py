@@ -66,8 +66,12 @@ def cirkit_passes(images, graph, units, integral, device):
         (-circuit(batch.long()).mean()).backward()
         optimiser.step()
 
-    parameters = sum(map(torch.numel, circuit.parameters()))
-    return {"parameters": parameters, "step": step, "likelihood": from_the_host(circuit, device)}
+    return {
+        "module": circuit,
+        "parameters": sum(map(torch.numel, circuit.parameters())),
+        "step": step,
+        "likelihood": from_the_host(circuit, device),
+    }
 
 
 def pyjuice_passes(images, graph, units, integral, device):

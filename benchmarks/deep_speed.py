@@ -61,13 +61,13 @@ def theirs(images, graph, units):
     import torch
     from adam_step import cirkit_passes
 
-    _, (forward, step, parameters) = cirkit_passes(images, graph, units, False, "cpu")
-    batches = torch.from_numpy(images).split(BATCH)
-    found = {"Adam step": milliseconds(step, batches[:6]), "peak MB": peak_megabytes()}
+    passes = cirkit_passes(images, graph, units, False, "cpu")
+    batches = torch.from_numpy(images).long().split(BATCH)[:6]
+    found = {"Adam step": milliseconds(passes["step"], batches), "peak MB": peak_megabytes()}
     with torch.no_grad():
-        found["eager"] = milliseconds(forward, batches[:6])
-        found["compiled"] = milliseconds(torch.compile(forward), batches[:6])
-    return {**found, "parameters": parameters}
+        found["eager"] = milliseconds(passes["module"], batches)
+        found["compiled"] = milliseconds(torch.compile(passes["module"]), batches)
+    return {**found, "parameters": passes["parameters"]}
 
 
 def main():
