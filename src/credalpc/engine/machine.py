@@ -78,6 +78,7 @@ class Machine:
             self.frame.walk, self.frame.opposite = walk.address, program.opposite
             self.frame.asked, self.frame.clean = _vectors(program.slots), _vectors()
         self._steps, self._callbacks = program.steps, program.callbacks
+        self._first_step = address_of(program.steps)
         self._task = Task()
         self._query: Any = None
         self._level = 0.0
@@ -148,7 +149,7 @@ class Machine:
         if frame.unanswered > 1:
             return
         try:
-            record = self._steps[(step - address_of(self._steps)) // self._steps.itemsize]
+            record = self._steps[(step - self._first_step) // self._steps.itemsize]
             if frame.request >= 0:
                 count = record["count"]
                 vectors = self._foreign(frame.request, frame.scratch[:count].T.copy())

@@ -1,5 +1,6 @@
 """The frozen circuit: flat arrays, which `credalpc.model.checks` has checked once."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -129,7 +130,7 @@ class Layout:
         return slice(self.unit_start[block], self.unit_start[block + 1])
 
     def block_of(self, unit: int) -> int:
-        return int(np.searchsorted(self.unit_start, unit, "right")) - 1
+        return bisect_right(self.unit_start, unit) - 1
 
     def own_parameters(self, block: int) -> Floats:
         return self.parameters[self.parameter_start[block] : self.parameter_start[block + 1]]

@@ -183,8 +183,9 @@ def condition(constants: Floats, columns: Ints, asked: int, rows: Floats) -> tup
         _Tile(scratch=np.empty((scratch_vectors(count), LANES))),
         np.empty((tiles, width, size, LANES)),
     )
-    for own, out in zip(cells, results, strict=True):
-        tile.point(cells=address_of(own), results=address_of(out))
+    source, target = address_of(cells), address_of(results)
+    for index in range(tiles):
+        tile.point(cells=source + index * cells.strides[0], results=target + index * results.strides[0])
         _condition.call(units.address, tile.address)
     found = results.transpose(0, 3, 1, 2).reshape(-1, width, size)[: len(rows)]
     moments = found[..., 1:].reshape(len(rows), width, asked, 1 + asked)
