@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from credalpc.engine.simd import LANES, load, minimum, store, where
 from credalpc.engine.structs import Reals, Record
 from credalpc.errors import CircuitError
 from credalpc.model.factors import Term
-from credalpc.model.leaves.histogram import bin_integrals
+from credalpc.model.leaves.histogram import bin_integrals, unit_integral
 from credalpc.model.leaves.locating import Located, Locator, locate_rows, tile_size
 from credalpc.model.leaves.normal import normal_expectation, normal_sample
 from credalpc.model.leaves.readings import log_window, tail_polynomial
@@ -26,7 +26,6 @@ Codes = NDArray[np.int32]
 _TAIL_LENGTH = 150.0
 # So many nodes integrate any power over that length to rounding.
 _NODES = 96
-_legendre = cache(np.polynomial.legendre.leggauss)
 
 
 @dataclass(frozen=True, eq=False)
@@ -236,13 +235,7 @@ def _tail_expectation(edge: float, tail: float, term: Term) -> tuple[Floats, Flo
             depth = position**2 * reach
             return np.asarray(term.integrand(start + depth * tail) * np.exp(-depth) * 2 * position * reach)
 
-        if term.function is None:
-            nodes, weights = _legendre(_NODES)
-            values = np.tensordot(weights / 2, integrand((nodes.reshape(-1, *[1] * reach.ndim) + 1) / 2), 1)
-        else:
-            from scipy.integrate import quad_vec
-
-            values = quad_vec(integrand, 0, 1, epsabs=1e-300, epsrel=1e-11, norm="max", limit=2000)[0]
+        values = unit_integral(integrand, reach.ndim, _NODES if term.function is None else None)
     values, log_scale = values * abs(tail), (edge - start) / tail
     if term.centre is None:
         return values, log_scale

@@ -1,6 +1,9 @@
 """A density that is flat within each of some bins, and zero outside them."""
 
 import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +22,7 @@ from credalpc.model.nodes import numbers
 
 # Files often give densities to four decimals.
 _MASS_TOLERANCE = 1e-2
+_legendre = cache(np.polynomial.legendre.leggauss)
 
 
 @Kernel
@@ -34,6 +38,16 @@ def _log_density(frame: Frame, step: Step) -> None:
         add_log(frame, step, k, total)
 
 
+def unit_integral(integrand: Callable[[Any], Floats], axes: int, nodes: int | None) -> Floats:
+    """The integral from 0 to 1 of an array with so many axes: by Gauss's rule, or without nodes adaptively."""
+    if nodes is None:
+        from scipy.integrate import quad_vec
+
+        return np.asarray(quad_vec(integrand, 0, 1, epsabs=1e-300, epsrel=1e-11, norm="max", limit=2000)[0])
+    places, weights = _legendre(nodes)
+    return np.tensordot(weights / 2, integrand((places.reshape(-1, *[1] * axes) + 1) / 2), 1)
+
+
 def bin_integrals(starts: Floats, stops: Floats, term: Term) -> tuple[Floats, Floats]:
     """The integral of a term over each of some bins, along a last axis, as values and their log-scales.
 
@@ -46,12 +60,11 @@ def bin_integrals(starts: Floats, stops: Floats, term: Term) -> tuple[Floats, Fl
     if term.is_event:
         values = high - low
     else:
-        from scipy.integrate import quad_vec
 
-        def integrand(position: float) -> Floats:
+        def integrand(position: Any) -> Floats:
             return np.asarray(term.integrand(np.minimum(low + position * (high - low), stops)) * (high - low))
 
-        values = quad_vec(integrand, 0, 1, epsabs=1e-300, epsrel=1e-11, norm="max", limit=2000)[0]
+        values = unit_integral(integrand, high.ndim, term.power // 2 + 1 if term.function is None else None)
     if term.centre is None:
         return values, np.zeros(values.shape)
     inside = Term(power=term.power, low=low, high=high, function=term.function)
