@@ -11,6 +11,9 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import credalpc as cp
 from credalpc.data.filling import Filling, fill
+from credalpc.data.rows import Rows
+from credalpc.estimators import imputation
+from credalpc.queries.likelihood import log_likelihood
 
 METHODS = ["mean", "most_probable", "sample"]
 
@@ -177,6 +180,9 @@ def test_whole_numbers_days_and_constants_stay_so(tmp_path):
         (cp.ChowLiu(), 6),
         (cp.RatSPN(1, 2, 3, layer="tucker"), 6),
         (cp.Blend([cp.HCLT(3), cp.RatSPN(2, 1, 2, leaves="binomial")]), 0),
+        (cp.Forest(5), 6),
+        (cp.GaussianMixture(3), 9),
+        (cp.Blend([cp.LearnSPN(), cp.Forest(3), cp.GaussianMixture(2, heavy_tails=True)]), 6),
     ],
     ids=repr,
 )
@@ -187,9 +193,29 @@ def test_all_columns_at_once_equal_a_query_for_each(structure, numbers, monkeypa
     model = cp.CircuitDensity(structure, categorical_features=list(range(numbers, 12)), random_state=0).fit(X)
     X[:20, :numbers] *= 300
     X[rng.random(X.shape) < 0.3] = np.nan
+    monkeypatch.setattr(imputation, "_PASSES_COST", -np.inf)
     together = model.impute(X)
-    monkeypatch.setattr("credalpc.estimators.imputation._MANY_COLUMNS", 13)
+    monkeypatch.setattr(imputation, "_PASSES_COST", np.inf)
     assert_allclose(together, model.impute(X), atol=1e-7)
+
+
+def test_a_forest_guesses_its_class_and_its_features_as_queries_do(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 1)) + rng.normal(size=(200, 4))
+    X[:, 2], X[:, 3] = X[:, 2] > 0, np.digitize(X[:, 3], [-1.2, -0.2, 0.5, 1])
+    y = np.digitize(X[:, 0] + rng.normal(size=200), [-1, 1])
+    layout = (
+        cp.CredalClassifier(cp.Forest(4), random_state=0, categorical_features=[2, 3])
+        .fit(X, y)
+        .circuit_.layout
+    )
+    values = np.where(rng.random((200, 5)) < 0.4, np.nan, np.column_stack([X, y]))
+    logs = log_likelihood(layout, Rows.of(values), 1)
+    monkeypatch.setattr(imputation, "_PASSES_COST", np.inf)
+    asked = imputation.best_guesses(layout, values, logs, 1)
+    monkeypatch.setattr(imputation, "_PASSES_COST", -np.inf)
+    monkeypatch.delattr(imputation, "_column")
+    assert_allclose(imputation.best_guesses(layout, values, logs, 1), asked, atol=1e-9)
 
 
 def test_a_pixel_that_was_never_observed_is_still_drawn_and_filled():

@@ -37,6 +37,7 @@ class Passes:
     """Runs one circuit on batches of about ``batch`` rows. Its answers do not depend on ``threads``.
 
     With ``keeping``, `tiles` gives the flows of all leaves, and `flow_rows` says where each unit's are.
+    The statistics are then incomplete.
     """
 
     def __init__(
@@ -76,6 +77,7 @@ class Passes:
         self._kept_values, self._kept_flows = (
             spans(self._ops[kept, column], self._ops[kept, WIDTH]) for column in (VALUE, FLOW)
         )
+        self._counted = [] if keeping else self._given
         self._coded = np.flatnonzero(whole.sizes)
         self._codes = np.empty((len(layout.variables), lanes), dtype=np.int32)
         self._features, self._values, self._flows = (
@@ -171,7 +173,7 @@ class Passes:
         self._flows[self._ops[-1, FLOW], : len(rows)] = weights
         self._down(self._parts[-1])
         self._below(self._down)
-        for index, op in self._given:
+        for index, op in self._counted:
             flows = self._flows[self._ops[index, FLOW] :][: op.width]
             for given in map(self.parameters.given.__getitem__, op.given):
                 cells = table[np.ix_(rows, given.columns)]

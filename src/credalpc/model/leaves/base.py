@@ -182,6 +182,14 @@ class Leaf(Node):
         """Each row completed as its own unit finds most likely, and the log-density of the result."""
         raise IntractableError(f"{self!r} cannot give its most probable values")
 
+    def guesses(self, rows: Floats, flows: Floats) -> list[Floats]:
+        """For each column, the units' guesses at its missing cells, summed with the (n, width) flows as weights.
+
+        A guess is a number's mean, (n, 1), or the probability of each category, (n, k), given the row's
+        observed cells. It lets imputation fill all columns in one pass, where it would ask a query for each.
+        """
+        raise NotImplementedError
+
     def statistics(self, rows: Floats, flows: Floats, scales: Scales) -> Floats:
         """Sums over the rows, weighted by their (n, width) flows, with a row per unit and the flow itself first.
 

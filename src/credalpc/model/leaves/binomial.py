@@ -117,3 +117,6 @@ class Binomial(Leaf):
     def mode(self, units: Ints, rows: Floats) -> tuple[Floats, Floats]:
         logs = self.constants()
         return logs.argmax(axis=1)[units, np.newaxis].astype(np.float64), logs.max(axis=1)[units]
+
+    def guesses(self, rows: Floats, flows: Floats) -> list[Floats]:
+        return [flows @ np.exp(self.constants())]

@@ -121,6 +121,9 @@ class Categorical(Leaf):
         best = self.table.argmax(axis=1)[units]
         return best[:, np.newaxis].astype(np.float64), np.log(self.table[units, best])
 
+    def guesses(self, rows: Floats, flows: Floats) -> list[Floats]:
+        return [flows @ self.table]
+
 
 class Indicator(Categorical):
     """The variable has this value for certain, even where other leaves are imprecise.

@@ -141,3 +141,6 @@ class Gaussian(Leaf):
 
     def mode(self, units: Ints, rows: Floats) -> tuple[Floats, Floats]:
         return self.table[units, :1], self.constants()[units, 2]
+
+    def guesses(self, rows: Floats, flows: Floats) -> list[Floats]:
+        return [flows @ self.table[:, :1]]

@@ -1,6 +1,8 @@
 """Completing rows from one tree each: first a cell, then a class and a value of each feature within it."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
@@ -31,24 +33,29 @@ from credalpc.model.leaves.nested import Question
 _as_forks = casting(Forks.numba_type)
 
 
-class _Choice(Record):
-    """Rows that each get one cell of their own tree."""
+class Choice(Record):
+    """Rows whose cells are weighed in one tree at a time. The last four fields serve `_choose`."""
 
     forks: int  # the address of a record to work in
     unfold: int
     rows: int
-    trees: Integers
     codes: SmallIntegers
     labels: Reals
     opens: Reals  # per node, the weight of its branch where the row can take both
+    trees: Integers
     shares: Reals  # per row, how far into the total mass its cell lies, or -1 for the heaviest cell and class
     cells: Integers
     masses: Reals
 
 
 @inline
-def _weigh_cells(forest: Forest, choice: _Choice, forks: Forks, row: int) -> float:
-    """Replace the cells' factors by their masses, and return the total."""
+def weigh_cells(forest: Forest, choice: Choice, row: int, tree: int, heaviest: bool) -> tuple[Forks, float]:
+    """List a row's cells in one tree, with their masses in place of their factors, and give the total."""
+    forks = _as_forks(choice.forks)
+    forks.codes, forks.row, forks.roots = choice.codes + row * forest.features, row, 0
+    forking.plant(forest, forks, tree, forest.starts[tree])
+    forks.roots = 1
+    call(choice.unfold, forest, forks)
     weights, labels, total = part(forest, forks, VALUES), choice.labels + row * forest.classes, 0.0
     branches, opens = entries(forest, forks, forking.BRANCHES), entries(forest, forks, forking.OPENS)
     for slot in range(1 + 2 * forks.open_count):
@@ -62,24 +69,21 @@ def _weigh_cells(forest: Forest, choice: _Choice, forks: Forks, row: int) -> flo
         probabilities, own = forest.probabilities + (forks.cells[index] >> HALF) * forest.classes, 0.0
         for code in range(forest.classes):
             joint = probabilities[code] * labels[code]
-            own = max(own, joint) if choice.shares[row] < 0 else own + joint
+            own = max(own, joint) if heaviest else own + joint
         forks.factors[index] *= own * weights[forks.cells[index] & SLOT_MASK]
         total += forks.factors[index]
-    return total
+    return forks, total
 
 
 @Kernel
-def _choose(forest: Forest, choice: _Choice) -> None:
-    forks = _as_forks(choice.forks)
+def _choose(forest: Forest, choice: Choice) -> None:
     for row in range(choice.rows):
-        forks.codes, forks.row, forks.roots = choice.codes + row * forest.features, row, 0
-        forking.plant(forest, forks, choice.trees[row], forest.starts[choice.trees[row]])
-        forks.roots = 1
-        call(choice.unfold, forest, forks)
-        left, best = _weigh_cells(forest, choice, forks, row) * choice.shares[row], 0
+        heaviest = choice.shares[row] < 0
+        forks, total = weigh_cells(forest, choice, row, choice.trees[row], heaviest)
+        left, best = total * choice.shares[row], 0
         for index in range(cell_count(forks)):
             mass = forks.factors[index]
-            if mass > forks.factors[best] if choice.shares[row] < 0 else left >= 0 and mass > 0:
+            if mass > forks.factors[best] if heaviest else left >= 0 and mass > 0:
                 best, left = index, left - mass
         choice.cells[row] = entries(forest, forks, CELL_NODES)[best] >> HALF
         choice.masses[row] = forks.factors[best]
@@ -90,20 +94,24 @@ class Completion:
 
     def __init__(self, forest: Weighted) -> None:
         self._forest, self._partition, self._bins = forest, forest.partition, forest.partition.bins
-        self._record = Forest(
+        self.record = Forest(
             **forest.fields, parents=self._partition.parents, most=self._partition.largest + 2
         )
 
-    def _cells(self, evidence: Evidence, codes: Codes, trees: Ints, opens: Floats, shares: Floats) -> _Choice:
-        record, count = self._record, len(trees)
-        work = np.empty(forking.work_size(record.most, record.features, 1))
+    @contextmanager
+    def weighing(self, evidence: Evidence, codes: Codes, opens: Floats) -> Iterator[Choice]:
+        """What `weigh_cells` needs. The record holds addresses, which are good within the block."""
+        work = np.empty(forking.work_size(self.record.most, self.record.features, 1))
         forks = Forks(work=work, stride=1, tables=evidence.address, channels=1)
-        choice = _Choice(
-            forks=forks.address, unfold=forking.unfold.address, rows=count, trees=trees, codes=codes
-        )
-        choice.labels, choice.opens, choice.shares = evidence.labels, opens, shares
-        choice.cells, choice.masses = np.empty(count, dtype=np.int64), np.empty(count)
-        _choose.call(record.address, choice.address)
+        choice = Choice(forks=forks.address, unfold=forking.unfold.address, rows=len(codes), codes=codes)
+        choice.labels, choice.opens = evidence.labels, opens
+        yield choice
+
+    def _cells(self, evidence: Evidence, codes: Codes, trees: Ints, opens: Floats, shares: Floats) -> Choice:
+        with self.weighing(evidence, codes, opens) as choice:
+            choice.trees, choice.shares = trees, shares
+            choice.cells, choice.masses = np.empty(len(trees), dtype=np.int64), np.empty(len(trees))
+            _choose.call(self.record.address, choice.address)
         return choice
 
     def _random_cells(self, trees: Ints, rng: np.random.Generator) -> Ints:

@@ -15,6 +15,7 @@ from credalpc.model.leaves.base import Site, Terms
 from credalpc.model.leaves.binned import Bins
 from credalpc.model.leaves.forest.completion import Completion
 from credalpc.model.leaves.forest.expansion import expand
+from credalpc.model.leaves.forest.guessing import Guessing
 from credalpc.model.leaves.forest.nodes import CHILD, FEATURE, Partition, Weighted, shuffled_sizes
 from credalpc.model.leaves.forest.steps import ForestSteps
 from credalpc.model.leaves.forest.witness import member
@@ -226,3 +227,10 @@ class Trees(Nested):
 
     def mode(self, units: Ints, rows: Floats) -> tuple[Floats, Floats]:
         return self._completion.mode(units, rows)
+
+    @cached_property
+    def _guessing(self) -> Guessing:
+        return Guessing(self.arrays, self._completion)
+
+    def guesses(self, rows: Floats, flows: Floats) -> list[Floats]:
+        return self._guessing(rows, flows)

@@ -369,3 +369,9 @@ class MultivariateGaussian(Leaf):
 
     def mode(self, units: Ints, rows: Floats) -> tuple[Floats, Floats]:
         return self._completed(units, rows, None)
+
+    def guesses(self, rows: Floats, flows: Floats) -> list[Floats]:
+        owners, units = np.nonzero(flows > 1e-18 * flows.max(axis=1, keepdims=True))
+        means = self._completed(units, rows[owners], None)[0] * flows[owners, units, np.newaxis]
+        totals = [np.bincount(owners, column, len(rows)) for column in means.T]
+        return list(np.array(totals, dtype=np.float64)[:, :, np.newaxis])
