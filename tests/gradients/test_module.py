@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import credalpc as cp
+from credalpc.data.rows import Rows
 from credalpc.data.variables import Variable
 from credalpc.model.leaves.binomial import Binomial
+from credalpc.queries.settable import dial_table
 from credalpc.train.data import TrainingSet
 
 torch = pytest.importorskip("torch")
@@ -222,6 +224,31 @@ def test_single_precision_only_where_it_is_safe(least, tolerance, monkeypatch, d
     monkeypatch.setattr("credalpc.deep.queries._MANY_PARAMETERS", 0)
     circuit = cp.Circuit(cp.Sum([cp.Indicator("a", [0, 1])], [least, 1 - least]))
     assert circuit.log_likelihood([[0]], device=device) == pytest.approx(np.log(least), rel=tolerance)
+
+
+@pytest.mark.parametrize("name", [*STRUCTURES, "awkward"])
+def test_a_query_can_be_recorded_as_a_graph(name, monkeypatch):
+    """A recording may neither read a value back, which the meta device refuses, nor take a host's tensor."""
+    from torch.utils._python_dispatch import TorchDispatchMode
+    from torch.utils._pytree import tree_leaves
+
+    from credalpc.deep import layers, queries
+
+    class OnTheDevice(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+            tensors = [item for item in tree_leaves((arguments, keywords)) if torch.is_tensor(item)]
+            assert all(tensor.is_meta or not tensor.ndim for tensor in tensors), operation
+            return operation(*arguments, **keywords or {})
+
+    for sizes in layers._FOLD_SIZE, layers._STAGE_SIZE, queries._BATCH_NUMBERS:
+        monkeypatch.setitem(sizes, "meta", sizes["cuda"])
+    monkeypatch.setattr("credalpc.deep.module.device_of", torch.device)
+    circuit, X = awkward() if name == "awkward" else learned(name)
+    server = queries._Server(circuit.layout, torch.device("meta"), torch.float64)
+    server.bounds(dial_table(circuit.layout, "contamination", True), 0.1, Rows.of(X[:0]))
+    batch = torch.tensor(X, device="meta")
+    with torch.no_grad(), OnTheDevice():
+        assert server._passes([None, *server._ends], batch).shape == (3, len(X))
 
 
 def test_a_deep_chain():
