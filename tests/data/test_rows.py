@@ -9,9 +9,11 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
+from scipy import sparse
 
 from credalpc.data import rows as rows_module
 from credalpc.data.rows import Rows, decode, encode, encode_value
+from credalpc.data.tables import as_table
 from credalpc.data.variables import Variable
 from credalpc.errors import DataError, UnseenCategoryWarning
 
@@ -189,3 +191,9 @@ def test_decode_undoes_encode():
     assert numbers.dtype == np.float64
     assert_array_equal(numbers, [[1.5, 10], [NAN, 20], [3, NAN]])
     assert_array_equal(Rows.of(ENCODED).matrix(), ENCODED)
+
+
+@pytest.mark.parametrize("form", [sparse.csr_array, sparse.dok_array])
+def test_sparse_tables_are_refused_as_such(form):
+    with pytest.raises(TypeError, match="sparse input"):
+        as_table(form((2, 2)))

@@ -152,7 +152,8 @@ def as_table(X: Any) -> Table:
     """Wrap an array of rows or images, a list of rows or of dicts, a dict of columns or a frame, uncopied."""
     if isinstance(X, Table):
         return X
-    if isinstance(X, Mapping):
+    # One of SciPy's sparse formats is a dict.
+    if isinstance(X, Mapping) and not hasattr(X, "toarray"):
         return _from_columns(X)
     if isinstance(X, list) and X and all(isinstance(row, Mapping) for row in X):
         names = dict.fromkeys(name for row in X for name in row)

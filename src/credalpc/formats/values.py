@@ -80,7 +80,9 @@ def _take_pandas_apart(value: Any) -> tuple[Any, ...]:
 
     match value:
         case pd.Timestamp():
-            return "pandas.Timestamp", value.isoformat(), getattr(value.tzinfo, "key", None)
+            # pandas 2 takes its zones from pytz, which has another word for their names.
+            zone = getattr(value.tzinfo, "key", None) or getattr(value.tzinfo, "zone", None)
+            return "pandas.Timestamp", value.isoformat(), zone
         case pd.Timedelta():
             return "pandas.Timedelta", value.to_timedelta64()
         case pd.Interval():
