@@ -68,7 +68,10 @@ def test_the_best_vertex_below_one_that_is_out_of_reach(local_set, spacing):
 def test_a_far_value_of_an_irrelevant_variable(x):
     leaf = cp.Gaussian("x")
     circuit = cp.Circuit(cp.Sum([cp.Product([leaf, cp.Indicator("y", y)]) for y in (0, 1)], [0.7, 0.3]))
-    assert x > 1e8 or circuit.probability({"y": 0}, {"x": x}) == pytest.approx(0.7, abs=1e-12)
+    assert circuit.probability({"y": 0}, [[x, np.nan]]) == pytest.approx(
+        0.7 if x < 1e6 else np.nan, abs=1e-12, nan_ok=True
+    )
+    assert x > 1e8 or circuit.predict_proba([[x]], "y")[0, 0] == pytest.approx(0.7, abs=1e-12)
     for exact in (False, True):
         (level,), (attained,) = circuit.robustness([[x]], "y", exact=exact, return_exact=True)
         assert level <= 2 / 7 and (not attained or level == pytest.approx(2 / 7, rel=1e-4))

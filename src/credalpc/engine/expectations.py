@@ -16,7 +16,7 @@ from credalpc.engine.frame import (
 from credalpc.engine.kernel import Kernel, inline
 from credalpc.engine.simd import LANES, Mask, Vector, any_lane, gather, load, maximum, splat, store, where
 from credalpc.engine.structs import Bytes, Integers, Reals, Record
-from credalpc.engine.wide import close, is_blurred, log, plain
+from credalpc.engine.wide import TOO_FAR, close, is_blurred, log, plain
 
 # Roots are certified this far outside where Newton's steps end, relative to their size.
 _MARGIN = 2.0**-44
@@ -119,13 +119,13 @@ class Conditional(Record):
 
 @Kernel
 def ratio(frame: Frame, task: Conditional) -> None:
-    """The one ratio of a precise circuit."""
+    """The one ratio of a precise circuit; NaN if the evidence is impossible, or too far out to divide by."""
     run(frame, LEVEL)
     for slot in range(frame.inputs):
         set_input(frame, slot, splat(task.values[slot]), splat(task.evidence[slot]))
     run(frame, INPUTS)
     a, b = read(frame, frame.root), read(frame, frame.root + frame.companion)
-    output(frame, task.lower, 1, 0, where(b[0] == 0, math.nan, plain((a[0] / b[0], a[1] - b[1]))))
+    output(frame, task.lower, 1, 0, where(log(b) < TOO_FAR, math.nan, plain((a[0] / b[0], a[1] - b[1]))))
 
 
 @inline

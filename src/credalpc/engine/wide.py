@@ -30,6 +30,8 @@ Wide = tuple[Vector, Vector]
 _BLUR = 2.0**-48
 # Beyond this exponent, some 20,000 deviations from every Gaussian, a number may be off by a millionth.
 BLURRED = 2.0**28
+# Below this log-density, some 400,000 deviations out, a precise conditional may lose its fifth digit.
+TOO_FAR = -1e11
 _LN2 = math.log(2)
 # ln 2 in two parts, the first so short that its product with a whole number is exact.
 _LN2_HIGH = math.floor(_LN2 * 2**24) / 2**24

@@ -9,7 +9,7 @@ import numpy as np
 from credalpc.arrays import Bools, Floats, Ints
 from credalpc.data.rows import Rows
 from credalpc.engine.expectations import Conditional, Evaluation, evaluate, ratio
-from credalpc.errors import ImpossibleEvidenceError
+from credalpc.errors import DataError, ImpossibleEvidenceError
 from credalpc.model.factors import Term
 from credalpc.model.layout import Layout
 from credalpc.queries.bounds import Bounds
@@ -253,7 +253,7 @@ def expectation_witness(
 
 
 def expectation(layout: Layout, factors: Factors, evidence: Evidence, threads: int) -> Floats:
-    """The precise conditional expectation for each row, NaN where the evidence is impossible."""
+    """The precise conditional expectation for each row, NaN where the evidence is impossible or too far out."""
     result = np.empty(len(evidence.rows))
     for indices, rows, unobserved, scale in _split(evidence, factors):
         if unobserved:
@@ -264,5 +264,11 @@ def expectation(layout: Layout, factors: Factors, evidence: Evidence, threads: i
         else:
             possible = log_likelihood(layout, rows, threads, evidence.query) > -math.inf
             result[indices] = np.where(possible, scale, math.nan)
-    evidence.refuse_impossible(np.isnan(result))
+    if evidence.single and np.isnan(result).any():
+        evidence.refuse_impossible(
+            log_likelihood(layout, evidence.rows, threads, evidence.query) == -math.inf
+        )
+        raise DataError(
+            "the evidence in given is too far from the circuit for a conditional to be worked out"
+        )
     return np.clip(result, *extent(factors))
