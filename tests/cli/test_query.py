@@ -2,6 +2,8 @@ import datetime
 import json
 import random
 
+import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import norm, poisson
 
@@ -148,3 +150,48 @@ def test_mangled_queries_are_answered_or_refused():
         answered += 1
         assert all(value == value if query.powers else 0 <= value <= 1 + 1e-12 for value in values), text
     assert answered > 100
+
+
+@pytest.fixture(scope="module", params=["density", "classifier"])
+def counted(request, tmp_path_factory):
+    """Naive Bayes on a count, a day and a share, with the path of its file."""
+    rng = np.random.default_rng(0)
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(9, size=300), "D")
+    X = pd.DataFrame({"kids": rng.poisson(1.5, 300), "day": days, "share": rng.random(300)})
+    kind = cp.CircuitDensity if request.param == "density" else cp.CredalClassifier
+    fitted, path = kind(cp.NaiveBayes()).fit(X, rng.integers(2, size=300)), tmp_path_factory.mktemp("q") / "m"
+    fitted.save(path)
+    return fitted, path
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "low", "high"),
+    [
+        ("kids = 0", "kids", None, 0.5),
+        ("kids = 2", "kids", 1.5, 2.5),
+        ("kids >= 0", "kids", None, None),
+        ("kids >= 1", "kids", 0.5, None),
+        ("kids > 1", "kids", 1.5, None),
+        ("0.2 < kids < 3", "kids", 0.5, 2.5),
+        ("kids in {2, 1}", "kids", 0.5, 2.5),
+        ("day = 2024-01-03", "day", "2024-01-02 12:00", "2024-01-03 12:00"),
+        ("day > 2024-01-03", "day", "2024-01-03 12:00", None),
+        ("share > 0.5", "share", 0.5, None),
+    ],
+)
+def test_a_whole_number_stands_for_all_that_round_to_it(cli, counted, text, name, low, high):
+    fitted, path = counted
+    outcome = cli("query", path, f"P({text})", "--json")
+    assert json.loads(outcome.out)["value"] == pytest.approx(
+        fitted.circuit_.probability({name: cp.Between(low, high)})
+    )
+    assert "warning" not in outcome.err
+
+
+def test_values_that_a_column_did_not_hold(cli, counted):
+    _, path = counted
+    assert "30 is outside the training range of 'share', 0.0" in cli("query", path, "P(share > 30)").err
+    assert "2024-01-01 to 2024-01-09" in cli("info", path).out
+    cli("query", path, "P(share > 0.5 | kids in {1, 2})")
+    cli("query", path, "P(kids = 1.5)", fails="no value of 'kids'")
+    cli("query", path, "P(kids in {1, 3})", fails="--categorical")

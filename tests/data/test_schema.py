@@ -1,5 +1,6 @@
 import datetime as dt
 import tracemalloc
+import warnings
 from decimal import Decimal
 
 import numpy as np
@@ -182,3 +183,12 @@ def test_periods_are_dates_from_their_start(rows):
     np.testing.assert_array_equal(read, expected)
     filled = fill(frame, [Filling(0, np.array([1]), np.array(["2021-03-09"], "datetime64[us]"))])
     assert filled["month"][1] == pd.Period("2021-03", "M")
+
+
+@pytest.mark.parametrize("form", ["{},5", "1.0{:02},50 €", "{}%", "${}", "03/04/19{:02}", "3.4.{:02} 10:00"])
+def test_numbers_and_dates_left_as_text_are_pointed_out(form):
+    cells = [form.format(value % 40) for value in range(80)]
+    with pytest.warns(UserWarning, match="look like numbers or dates.*: 'a'. Convert"):
+        infer_schema(as_table({"a": cells, "code": [f"{value % 40:05}" for value in range(80)]}))
+    with warnings.catch_warnings(action="error"):
+        infer_schema(as_table({"a": cells}), ["a"])

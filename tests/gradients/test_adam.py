@@ -31,7 +31,7 @@ def test_without_torch_the_error_names_the_extra():
         "sys.modules['torch'] = None; adam.fit(cp.Circuit(cp.Gaussian('x')), [[0.0]])"
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "credalpc[deep]" in result.stderr.splitlines()[-1]
+    assert ".[deep]" in result.stderr.splitlines()[-1]
 
 
 def test_recovers_a_mixture_and_its_counts(device):

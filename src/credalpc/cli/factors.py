@@ -2,14 +2,18 @@
 
 import math
 import operator
+import warnings
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from numbers import Real
 from typing import Any
 
+from credalpc.cli.info import range_text
 from credalpc.cli.settings import find_value
 from credalpc.cli.syntax import Condition, Query, QueryError
 from credalpc.data.cells import date_seconds
+from credalpc.data.grids import Grid
 from credalpc.data.rows import listed
 from credalpc.data.variables import Variable
 from credalpc.model.factors import Between, Moment, OneOf
@@ -23,8 +27,8 @@ _YES_NO = (("true", "false"), ("yes", "no"), ("1", "0"), ("t", "f"), ("y", "n"))
 class Resolver:
     """Gives a query's words their meaning among a model's variables."""
 
-    def __init__(self, variables: Sequence[Variable]) -> None:
-        self._variables = variables
+    def __init__(self, variables: Sequence[Variable], ranges: Mapping[str, Grid] | None = None) -> None:
+        self._variables, self._ranges = variables, ranges or {}
         self._names = Names([variable.name for variable in variables])
 
     def variable(self, name: str) -> Variable:
@@ -49,6 +53,33 @@ class Resolver:
 
     def factors(self, conditions: Sequence[Condition]) -> dict[str, Any]:
         """One factor for each variable, which holds where all of its conditions do."""
+        return {name: self._on_grid(name, factor) for name, factor in self._literally(conditions).items()}
+
+    def evidence(self, conditions: Sequence[Condition]) -> dict[str, Any]:
+        """As `factors`, but a single value is an observation, which a continuous variable needs."""
+        evidence = self._literally(conditions)
+        for name, factor in evidence.items():
+            single = isinstance(factor, OneOf) and len(values := list(factor.values)) == 1
+            evidence[name] = values[0] if single else self._on_grid(name, factor)
+        return evidence
+
+    def _on_grid(self, name: str, factor: Between | OneOf) -> Between | OneOf:
+        """A model takes whole numbers and days as continuous, so each stands for all that round to it."""
+        grid = self._ranges.get(name, Grid())
+        if not grid.step:
+            return factor
+        if isinstance(factor, Between):
+            ends = grid.rounding_to(factor.low, factor.high)
+        else:
+            points = [point for point in factor.values if grid.rounding_to(point, point)]
+            if any(b - a > grid.step for a, b in pairwise(points)):
+                raise QueryError(f"list neighbouring values of {name!r}, or fit it with --categorical")
+            ends = grid.rounding_to(points[0], points[-1]) if points else None
+        if ends is None:
+            raise QueryError(f"no value of {name!r} satisfies what is said of it")
+        return Between(*ends)
+
+    def _literally(self, conditions: Sequence[Condition]) -> dict[str, Any]:
         grouped: dict[Variable, list[Condition]] = {}
         pending = deque(conditions)
         while pending:
@@ -59,15 +90,18 @@ class Resolver:
                 pending.extend(Condition(condition.left, relation, (end,)) for relation, end in ends)
             else:
                 grouped.setdefault(variable, []).append(condition)
+                self._check_range(variable, condition.right)
         return {v.name: (_categories if v.categories else _numbers)(v, group) for v, group in grouped.items()}
 
-    def evidence(self, conditions: Sequence[Condition]) -> dict[str, Any]:
-        """As `factors`, but a single value is an observation, which a continuous variable needs."""
-        evidence = self.factors(conditions)
-        for name, factor in evidence.items():
-            if isinstance(factor, OneOf) and len(values := list(factor.values)) == 1:
-                evidence[name] = values[0]
-        return evidence
+    def _check_range(self, variable: Variable, words: Sequence[str]) -> None:
+        """A value in other units than the table's, such as 30 for 30%, would pass unnoticed."""
+        grid = self._ranges.get(variable.name)
+        for word in words:
+            if grid and not grid.least <= _scalar(variable, word) <= grid.most:
+                seen = range_text(variable.kind, grid)
+                warnings.warn(
+                    f"{word} is outside the training range of {variable.name!r}, {seen}", stacklevel=1
+                )
 
     def _variable_first(self, condition: Condition) -> Condition:
         if condition.relation in _MIRRORED and not self._names.find(condition.left):

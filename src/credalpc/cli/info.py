@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -12,12 +12,27 @@ from credalpc.cli.models import circuit_of, is_classifier, load_model
 from credalpc.cli.options import Json, ModelPath
 from credalpc.formats.atomic import atomic_write, check_output
 
+if TYPE_CHECKING:
+    from credalpc.data.grids import Grid
+
 _SET_ASIDE = {"identifier": "an identifier", "constant": "the same in every row", "empty": "empty"}
 
 
 def _few(values: Sequence[Any], most: int = 6) -> str:
     shown = ", ".join(str(value)[:24] for value in values[:most])
     return f"{shown}, ... ({len(values):,} in all)" if len(values) > most else shown
+
+
+def range_text(kind: str, grid: "Grid") -> str:
+    """The least and the most of a column's training values."""
+    import numpy as np
+
+    from credalpc.data.cells import seconds_to_dates
+
+    ends = grid.least, grid.most
+    if kind == "date":
+        return " to ".join(map(str, seconds_to_dates(np.array(ends)).astype("datetime64[D]")))
+    return " to ".join(f"{end:.15g}" if grid.step else f"{end:.6g}" for end in ends)
 
 
 def _columns(model: Any) -> list[dict[str, Any]]:
@@ -28,10 +43,13 @@ def _columns(model: Any) -> list[dict[str, Any]]:
 def show_columns(model: Any, dropped: Sequence[str] = ()) -> None:
     """Print how the model reads each column."""
     rows: list[Sequence[object]] = [("column", "read as", "missing", "values")]
+    ranges = getattr(model, "ranges_", {})
     for column in _columns(model):
         missing = f"{column['missing']:,}" if column.get("missing") else ""
         if why := column.get("set_aside"):
             rows.append((column["name"], "not used", missing, _SET_ASIDE[why]))
+        elif grid := ranges.get(column["name"]):
+            rows.append((column["name"], column["kind"], missing, range_text(column["kind"], grid)))
         else:
             rows.append((column["name"], column["kind"], missing, _few(column["categories"])))
     rows += [(name, "dropped", "", "") for name in dropped]
@@ -53,7 +71,7 @@ def describe_fit(model: Any) -> None:
     else:
         shown = f"{level:.3g}"
     if isinstance(model.epsilon, str):
-        shown += ", chosen for the best u65 on held-out rows"
+        shown += f", chosen for the {'lowest cost' if model.costs else 'best u65'} on held-out rows"
     elif not isinstance(model.epsilon, int | float):
         shown += f", which guarantees {model.epsilon!r}"
     say(f"Epsilon ({model.imprecision}): {shown}")

@@ -126,7 +126,7 @@ def query(
         from credalpc.cli.factors import Resolver
 
         loaded = load_model(model)
-        resolver = Resolver(circuit_of(loaded).layout.variables)
+        resolver = Resolver(circuit_of(loaded).layout.variables, getattr(loaded, "ranges_", None))
         questions, given = resolver.questions(parsed), resolver.evidence(parsed.given) or None
         precise, credal, imprecision = _circuits(loaded, epsilon, kind, leaves)
         answers = [

@@ -12,12 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from credalpc.arrays import Floats
+from credalpc.errors import DataError
 
 EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 NUMBER_TYPES = (Real, Decimal, np.bool_, dt.timedelta)
 DATE_TYPES = (dt.date, np.datetime64)
 #: Zeros in front mark a code: 007 is not the number 7.
 CODE = re.compile(r"0[0-9]+")
+# As far from 1970 as 64 bits of microseconds reach.
+_MOST_SECONDS = 9.2e12
 
 
 def is_missing(cell: Any) -> bool:
@@ -78,5 +81,9 @@ def array_seconds(times: NDArray[Any]) -> Floats:
 
 def seconds_to_dates(seconds: Floats) -> NDArray[np.datetime64]:
     """The inverse of `array_seconds`, in UTC."""
+    if (abs(seconds) > _MOST_SECONDS).any():
+        raise DataError(
+            "a date would lie more than 290,000 years away: its row is far from the training rows"
+        )
     ticks = np.rint(np.nan_to_num(seconds) * 1e6).astype(np.int64).view("datetime64[us]")
     return np.where(np.isnan(seconds), np.datetime64("NaT", "us"), ticks)

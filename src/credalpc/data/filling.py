@@ -1,13 +1,23 @@
 """Write values back into a copy of the user's table, keeping its type and its other cells."""
 
+import datetime as dt
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from credalpc.arrays import Ints
-from credalpc.data.tables import as_array
+from credalpc.arrays import Floats, Ints
+from credalpc.data.cells import array_seconds
+from credalpc.data.rows import decode_column
+from credalpc.data.tables import Coded, Table, as_array, factorize
+from credalpc.data.variables import Variable
+from credalpc.errors import DataError
+
+_OUT_OF_RANGE = (
+    "a filled date lies beyond what its column's type can hold: its row is far from the training rows"
+)
+_NANOSECONDS_REACH = 9.2e9
 
 
 class Filling(NamedTuple):
@@ -16,6 +26,34 @@ class Filling(NamedTuple):
     position: int
     rows: Ints
     values: NDArray[Any]
+
+
+def filling(table: Table, position: int, variable: Variable, rows: Ints, cells: Floats) -> Filling:
+    """Encoded cells as new values. In a column of text or objects, dates and durations look like the others."""
+    values = decode_column(cells, variable)
+    column = None if variable.categories else table.column(position, 0, table.rows)
+    if isinstance(column, Coded) or (column is not None and column.dtype.kind in "OUST"):
+        example = next(iter(factorize(column, variable.name).levels), None)
+        if isinstance(example, dt.timedelta) or (
+            variable.kind == "date" and isinstance(example, str | dt.date)
+        ):
+            values = np.fromiter((_like(example, value) for value in values.tolist()), dtype=object)
+    return Filling(position, rows, values)
+
+
+def _like(example: Any, value: Any) -> Any:
+    """Seconds, or a time in UTC, in the form of another cell."""
+    if isinstance(example, dt.timedelta):
+        return dt.timedelta(seconds=value)
+    if not isinstance(value, dt.datetime):
+        raise DataError(_OUT_OF_RANGE)
+    if isinstance(example, str):
+        if len(example := example.strip()) <= len("2000-01-01"):
+            return value.date().isoformat()
+        return _like(dt.datetime.fromisoformat(example), value).isoformat(example[10], "seconds")
+    if not isinstance(example, dt.datetime):
+        return value.date()
+    return value.replace(tzinfo=dt.UTC).astimezone(example.tzinfo) if example.tzinfo else value
 
 
 def fill(X: Any, fillings: list[Filling]) -> Any:
@@ -49,6 +87,9 @@ def _filled(array: NDArray[Any], where: Any, values: NDArray[Any]) -> NDArray[An
         values = (values * 1e6).astype("timedelta64[us]")
     elif array.dtype.kind != values.dtype.kind and not (array.dtype.kind == "f" and _are_numbers(values)):
         array = array.astype(object, copy=False)
+    # NumPy would wrap around.
+    if array.dtype in ("m8[ns]", "M8[ns]") and (abs(array_seconds(values)) > _NANOSECONDS_REACH).any():
+        raise DataError(_OUT_OF_RANGE)
     array[where] = values
     return array
 

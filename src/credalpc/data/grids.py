@@ -1,5 +1,6 @@
-"""The values that a column of numbers can take, which a continuous density does not know."""
+"""The values that a column of numbers took in training, which a continuous density does not know."""
 
+import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -8,49 +9,71 @@ from credalpc.arrays import Floats
 from credalpc.data.variables import Variable
 
 _DAY = 86_400.0
+# So many rows rule out most columns that are not whole.
+_GLANCE = 64
+
+
+class Grid(NamedTuple):
+    """The step between a column's values, 0 for none, and the least and the most of them."""
+
+    step: float = 0.0
+    least: float = -math.inf
+    most: float = math.inf
+
+    @property
+    def floor(self) -> float:
+        """Whole numbers that never fell below 0 are counts."""
+        return 0.0 if self.step == 1 and self.least >= 0 else -math.inf
+
+    def rounding_to(self, low: float, high: float) -> tuple[float, float] | None:
+        """The interval that `Grids.snap` rounds to the values from ``low`` to ``high``, if there are any."""
+        if not self.step:
+            return low, high
+        first, last = np.rint([max(low, self.floor) / self.step, high / self.step]) * self.step
+        first, last = first + self.step * (first < low), last - self.step * (last > high)
+        if first > last:
+            return None
+        return -math.inf if first == self.floor else float(first - self.step / 2), float(last + self.step / 2)
 
 
 class Grids(NamedTuple):
-    """For each encoded column, the step between its values (0 for none) and the range that they keep to."""
+    """A `Grid` for each encoded column, as arrays. A category's says nothing."""
 
     step: Floats
-    low: Floats
-    high: Floats
+    least: Floats
+    most: Floats
 
     @classmethod
     def of(cls, values: Floats, variables: tuple[Variable, ...]) -> Self:
-        """Find the constants, the whole numbers and whole days, and the counts, which are never negative."""
-        step, low, high = np.tile([[0.0], [-np.inf], [np.inf]], len(variables))
-        for column, variable in enumerate(variables):
-            # An image keeps even a pixel that was never observed.
-            if variable.categories or not len(seen := values[~np.isnan(values[:, column]), column]):
-                continue
-            unit = _DAY if variable.kind == "date" else 1.0
-            if not (seen % unit).any():
-                step[column] = unit
-                low[column] = 0.0 if variable.kind == "number" and seen.min() >= 0 else -np.inf
-            if seen.min() == seen.max():
-                low[column] = high[column] = seen[0]
-        return cls(step, low, high)
+        """Find the ranges, the whole numbers and the whole days."""
+        least, most = np.fmin.reduce(values), np.fmax.reduce(values)
+        # An image keeps even a pixel that was never observed.
+        known = np.array([not variable.categories for variable in variables], dtype=bool) & (least <= most)
+        step = np.array([_DAY if variable.kind == "date" else 1.0 for variable in variables]) * known
+        for column in np.flatnonzero(known).tolist():
+            if any((cells % step[column] > 0).any() for cells in np.split(values[:, column], [_GLANCE])):
+                step[column] = 0.0
+        return cls(step, np.where(known, least, -np.inf), np.where(known, most, np.inf))
 
     @classmethod
     def restore(cls, arrays: Floats, variables: tuple[Variable, ...]) -> Self:
         """From the three arrays stacked, as a file holds them."""
         if arrays.shape == (3, len(variables)) and arrays.dtype == np.float64:
-            step, low, high = arrays
-            numbers = np.array([not variable.categories for variable in variables])
-            constant, open_ended = (
-                np.isfinite(low) & (low == high),
-                np.isin(low, (0, -np.inf)) & (high == np.inf),
-            )
-            untouched = (step == 0) & (low == -np.inf) & open_ended
-            if np.where(numbers, np.isin(step, (0, 1, _DAY)) & (constant | open_ended), untouched).all():
-                return cls(step, low, high)
+            step, least, most = arrays
+            units = [_DAY if variable.kind == "date" else 1.0 for variable in variables]
+            known = np.isfinite(arrays).all(axis=0) & (least <= most) & ((step == 0) | (step == units))
+            known &= np.array([not variable.categories for variable in variables], dtype=bool)
+            if (known | np.equal(arrays.T, Grid()).all(axis=1)).all():
+                return cls(step, least, most)
         raise ValueError("the steps and ranges of the columns are malformed")
+
+    def each(self) -> list[Grid]:
+        return [Grid(*own) for own in np.array(self).T.tolist()]
 
     def snap(self, values: Floats) -> Floats:
         """The nearest values that the columns can take."""
-        unit = np.maximum(self.step, 1)
+        unit, constant = np.maximum(self.step, 1), self.least == self.most
         # Adding zero turns -0.0 into 0.0.
         rounded = np.where(self.step > 0, np.rint(values / unit) * unit + 0.0, values)
-        return np.asarray(np.clip(rounded, self.low, self.high))
+        low = np.where(constant, self.least, [grid.floor for grid in self.each()])
+        return np.asarray(np.clip(rounded, low, np.where(constant, self.most, np.inf)))

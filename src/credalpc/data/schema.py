@@ -26,6 +26,10 @@ _FEW_VALUES = 20
 # With fewer cells than this, two distinct values say nothing about a column.
 _ENOUGH_CELLS = 10
 _NUMBER = re.compile(rf"\s*([+-]?(?!{cells.CODE.pattern})(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|nan)\s*")
+# Such as 1.234,5 or $12 or 48% or 31/01/2024, but not a code of digits alone.
+_MEASURED = re.compile(
+    r"[$€£]\s?-?[\d.,]+|-?[\d.,]+\s?[$€£%]|-?\d[\d.,]*,\d[\d.,]*|\d\d?([./-])\d\d?\1\d{2,4}( [\d:]+)?"
+)
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.+Z-]*)?")
 
 
@@ -120,7 +124,7 @@ def infer_schema(table: Table, categorical_features: Any = "auto", *, for_classe
     names = _checked_names(table)
     chosen = _chosen_columns(categorical_features, names)
     automatic = isinstance(categorical_features, str) and categorical_features == "auto"
-    columns = []
+    columns, unparsed = [], []
     for position, name in enumerate(names):
         cells_ = table.column(position, 0, table.rows)
         if position in chosen or table.declares_categories(position):
@@ -129,6 +133,7 @@ def infer_schema(table: Table, categorical_features: Any = "auto", *, for_classe
             column = _categories(name, factorize(cells_, name), vouched)
         else:
             column = _infer(name, cells_, automatic, for_classes)
+            unparsed += [name] * (column.kind == "category" and _look_measured(column, cells_))
         if column.missing == table.rows:
             column = replace(column, set_aside="empty")
         elif for_classes and column.set_aside is None and _is_constant(column, cells_):
@@ -140,6 +145,14 @@ def infer_schema(table: Table, categorical_features: Any = "auto", *, for_classe
             IdentifierWarning(
                 f"set aside as identifiers, since nearly every value is distinct: {listed(identifiers)}. "
                 "Name a column in categorical_features to keep it"
+            )
+        )
+    if unparsed:
+        warn_caller(
+            UserWarning(
+                f"these columns look like numbers or dates, but are text and so not read as such: {listed(unparsed)}. "
+                "Convert them, as with pandas.read_csv's decimal= or pandas.to_datetime, or name them in "
+                "categorical_features"
             )
         )
     return Schema(tuple(columns), table.names is not None, table.image)
@@ -199,6 +212,13 @@ def _infer(name: str, column: Column, automatic: bool, for_classes: bool) -> Col
         if (bits or pair) and ((seen == low) | (seen == high)).all() and _holds_numbers(column):
             return ColumnInfo(name, "category", _ordered([low, high]), missing)
     return ColumnInfo(name, kind, (), missing)
+
+
+def _look_measured(info: ColumnInfo, column: Column) -> bool:
+    """Whether many categories are nearly all written like amounts or dates."""
+    levels = factorize(column, info.name).levels if info.set_aside else info.categories
+    matches = [bool(_MEASURED.fullmatch(str(level).strip())) for level in levels[:200]]
+    return len(levels) > _FEW_VALUES and sum(matches) > 0.9 * len(matches)
 
 
 def _holds_numbers(column: Column) -> bool:

@@ -178,7 +178,10 @@ def _from_columns(columns: Mapping[Any, Any]) -> Table:
     arrays = [as_array(cells) for cells in columns.values()]
     for name, array in zip(columns, arrays, strict=True):
         if array.ndim != 1 or len(array) != len(arrays[0]):
-            raise DataError(f"column {name!r} must be a sequence of cells, as long as the other columns")
+            raise DataError(
+                f"column {name!r} must be a sequence of cells, as long as the other columns. "
+                "For one row as a dict, pass [row]"
+            )
     return _Columns(arrays, len(arrays[0]) if arrays else 0, len(arrays), tuple(map(str, columns)))
 
 

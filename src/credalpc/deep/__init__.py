@@ -4,5 +4,5 @@ try:
     import torch  # noqa: F401
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        "this needs PyTorch, which comes with the deep extra: pip install 'credalpc[deep]'", name="torch"
+        "this needs PyTorch, which comes with the deep extra: pip install '.[deep]' in a clone", name="torch"
     ) from error

@@ -8,6 +8,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
 from credalpc.circuit import Circuit
+from credalpc.data.grids import Grid, Grids
 from credalpc.data.pixels import pixel_schema
 from credalpc.data.schema import ColumnInfo, Schema, infer_schema
 from credalpc.data.tables import Table
@@ -34,11 +35,18 @@ class CircuitEstimator(BaseEstimator):
     structure_: Any
     description_: str
     _schema: Schema
+    _grids: Grids
 
     @property
     def columns_(self) -> tuple[ColumnInfo, ...]:
         """How each training column was read, and whether it was set aside."""
         return self._fitted_schema().columns
+
+    @property
+    def ranges_(self) -> dict[str, Grid]:
+        """For each number or date in use, its ``step``, ``least`` and ``most`` in training; dates in seconds."""
+        pairs = zip(self._fitted_schema().variables, self._grids.each(), strict=True)
+        return {variable.name: grid for variable, grid in pairs if grid != Grid()}
 
     @property
     def n_features_in_(self) -> int:
@@ -76,7 +84,9 @@ class CircuitEstimator(BaseEstimator):
         """Check the shared parameters, and forget the old model, so that a failed fit leaves none."""
         self.__dict__.pop("_schema", None)
         if not is_auto(self.structure) and not isinstance(self.structure, Structure):
-            raise ValueError(f"structure must be 'auto' or such as LearnSPN(), not {self.structure!r}")
+            raise ValueError(
+                f"structure must be 'auto' or an object such as LearnSPN(), not {self.structure!r}"
+            )
         trainer = hasattr(self.training, "train") and not isinstance(self.training, type)
         if not (is_auto(self.training) or self.training is None or trainer):
             raise ValueError(f"training must be 'auto', None or a trainer object, not {self.training!r}")

@@ -16,6 +16,7 @@ from sklearn.exceptions import DataConversionWarning
 from credalpc.arrays import Bools, Floats, Ints
 from credalpc.circuit import Circuit
 from credalpc.data.cells import plain
+from credalpc.data.grids import Grids
 from credalpc.data.labels import cost_matrix, find_classes, label_codes
 from credalpc.data.rows import Rows, listed
 from credalpc.data.schema import Schema
@@ -149,7 +150,7 @@ class CredalClassifier(ClassifierMixin, CircuitEstimator):
             )
         data = data if len(unique) == len(sources) else replace(data, values=data.values[unique])
         self._novelty = None if self.novelty_threshold is None else NoveltyModel.fit(data, novelty_rng)
-        self._schema = schema
+        self._grids, self._schema = Grids.of(data.values[:, :-1], schema.variables), schema
         return self
 
     def _check_parameters(self) -> None:

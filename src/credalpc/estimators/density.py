@@ -8,13 +8,14 @@ import numpy as np
 from sklearn.base import DensityMixin, clone
 
 from credalpc.arrays import Floats
-from credalpc.data.filling import Filling, fill
+from credalpc.data.filling import fill, filling
 from credalpc.data.grids import Grids
 from credalpc.data.rows import Rows, decode, decode_column
 from credalpc.data.tables import as_table
 from credalpc.data.variables import Variable
 from credalpc.engine.threads import thread_count
-from credalpc.errors import ImpossibleEvidenceError
+from credalpc.engine.wide import TOO_FAR
+from credalpc.errors import DataError, ImpossibleEvidenceError
 from credalpc.estimators import files
 from credalpc.estimators.base import CircuitEstimator, generator
 from credalpc.estimators.imputation import best_guesses
@@ -97,7 +98,8 @@ class CircuitDensity(DensityMixin, CircuitEstimator):
         """Draw rows: a pandas frame if the training columns had names, and otherwise an array.
 
         A column that held only whole numbers, counts, whole days or one value keeps to those. Columns that were
-        set aside are missing. Without a ``random_state``, the estimator's own is used.
+        set aside are missing, dates are in UTC and durations in seconds. Without a ``random_state``, the
+        estimator's own is used.
         """
         schema = self._fitted_schema()
         if not isinstance(n, Integral) or n < 0:
@@ -128,8 +130,11 @@ class CircuitDensity(DensityMixin, CircuitEstimator):
         ----------
         method : {"mean", "most_probable", "sample"}
             ``"mean"`` makes each cell's expected error least: a number gets its conditional mean, and a
-            category its most probable value. ``"most_probable"`` completes all of a row's cells together, and
-            ``"sample"`` draws them together.
+            category its most probable value; a pixel gets its mean level. ``"most_probable"`` completes all of
+            a row's cells together, and ``"sample"`` draws them together.
+        random_state : optional
+            For ``"sample"``; by default the estimator's own. A seed repeats its draws, so give each table of a
+            multiple imputation another.
 
         As in `sample`, whole numbers stay whole. Observed cells never change,
         and columns that were set aside are left as they are.
@@ -148,10 +153,15 @@ class CircuitDensity(DensityMixin, CircuitEstimator):
         if (impossible := logs == -np.inf).any():
             row = incomplete[impossible.argmax()]
             raise ImpossibleEvidenceError(f"row {row} has probability zero, so it cannot be completed")
+        if (far := logs < TOO_FAR).any():
+            raise DataError(
+                f"row {incomplete[far.argmax()]} is too far from the training rows to be completed. "
+                "If it holds a code for a missing cell, such as 999999, replace that by NaN"
+            )
         completed = self._grids.snap(self._complete(values, logs, method, random_state))
         position = {name: index for index, name in enumerate(table.names or ())}
         fillings = [
-            Filling(position[variable.name], incomplete[gaps], decode_column(cells[gaps], variable))
+            filling(table, position[variable.name], variable, incomplete[gaps], cells[gaps])
             for variable, cells, gaps in zip(schema.variables, completed.T, missing.T, strict=True)
             if gaps.any()
         ]
@@ -163,12 +173,12 @@ class CircuitDensity(DensityMixin, CircuitEstimator):
             return self._draw(Rows.of(values), self._generator(random_state))
         if method == "most_probable":
             return sampling.most_probable(layout, Rows.of(values), threads)[0]
-        return best_guesses(layout, values, logs, threads)
+        return best_guesses(layout, values, logs, threads, levels=self.structure_.pixels is not None)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a file that `credalpc.load` reads without running code."""
         header = files.describe_common(self)
-        files.write_estimator(path, "density", self, header, {}, {"grids": np.array(self._grids)})
+        files.write_estimator(path, "density", self, header, {}, {})
 
     @classmethod
     def from_file(cls, file: ModelFile) -> Self:
@@ -176,7 +186,7 @@ class CircuitDensity(DensityMixin, CircuitEstimator):
         model, schema = files.restore_common(cls, file)
         if schema.variables != model.circuit_.layout.variables:
             raise ValueError("the columns are not those of the circuit")
-        model._grids, model._schema = Grids.restore(file.arrays["grids"], schema.variables), schema
+        model._schema = schema
         return model
 
 

@@ -19,6 +19,8 @@ _ROWS_AT_ONCE = 512
 _CERTAIN = float(np.log(1e4))
 #: A cell whose absence changes the log odds, or the novelty, by less than this is not worth a mention.
 _NEGLIGIBLE = 0.01
+#: A missing cell that settles a row less often than this is not worth advising.
+_LEAST_CHANCE = 0.1
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,7 @@ class Explanation:
 
     def _advice(self) -> str:
         for column, chance in self.settling.items():
-            if chance > 0:
+            if chance >= _LEAST_CHANCE:
                 return f"Filling in {column} is most likely to settle it (about {chance:.0%} of the time)."
         return "No single missing cell is likely to settle it." if self.settling else ""
 

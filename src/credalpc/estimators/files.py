@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 
 import credalpc
 from credalpc.circuit import Circuit
+from credalpc.data.grids import Grids
 from credalpc.data.schema import ColumnInfo, Schema
 from credalpc.errors import ModelFileError
 from credalpc.estimators.base import CircuitEstimator
@@ -89,6 +90,7 @@ def write_estimator(
     arrays: Arrays,
 ) -> None:
     """Write an estimator's circuit, with the networks behind it if it has any, beside its own entries."""
+    arrays = arrays | {"grids": np.array(estimator._grids)}
     if hasattr(estimator, "integral_"):
         more = estimator.integral_.contents()
         layouts, header, arrays = layouts | more[0], header | more[1], arrays | more[2]
@@ -115,4 +117,5 @@ def restore_common(kind: type[Estimator], file: ModelFile) -> tuple[Estimator, S
     if ENTRY in header:
         model.circuit_ = Quadrature.from_file(file)
     model.structure_, model.description_ = _restore(header["structure"]), str(header["description"])
+    model._grids = Grids.restore(file.arrays["grids"], schema.variables)
     return model, schema

@@ -83,7 +83,7 @@ def learn_classifier(
     rows, circuits = sum(len(fold.held) for fold in folds), list[Circuit]()
     if automatic and rows >= _FEWEST_ROWS and len(data.variables) > 1:
         choice = choose_classifier(HeldOut.of(data, folds, costs, trials), trials)
-        chosen, circuits, reason = choice.structure, choice.circuits, f", chosen on {rows:,} held-out rows"
+        chosen, circuits, reason = choice.structure, choice.circuits, f", cross-validated on {rows:,} rows"
     else:
         chosen = structure if isinstance(structure, Structure) else Forest()
         reason = ", as there are too few rows to choose" * automatic

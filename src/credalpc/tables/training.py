@@ -72,7 +72,7 @@ def read_training(
     frame = typer.frame(columns, stated)
     unused = [names[index] for index in sorted(dropped)]
     for name in [name for name in frame if name not in by_name and _numbers_the_rows(frame[name])]:
-        source.notes.append(f"dropped column {name!r}, which numbers the rows; --numeric keeps it")
+        source.notes.append(f"dropped column {name!r}, which looks like an identifier; --numeric keeps it")
         unused.append(frame.pop(name).name)
     table = TrainingTable(frame, None, rows, unused, by_name, source.notes)
     return table if goal is None else _labelled(table, names[goal], source.label)
