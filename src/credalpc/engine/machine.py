@@ -195,7 +195,7 @@ class Job:
         count, variables = len(rows), len(rows.columns)
         work = (self.program.cost + 8 * variables) * passes
         shares = 2 * self.threads if count * work > _WORTH_A_THREAD and self.threads > 1 else 1
-        share = min(-(-count // shares), _CHUNK_ROWS)
+        share = min(max(-(-count // shares), self.program.ahead), _CHUNK_ROWS)
         first, most = (max(-(-min(share, limit // work) // LANES), 1) * LANES for limit in _CHUNK_WORK)
 
         def run_chunk(start: int, stop: int) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from credalpc.arrays import Floats, Ints
 from credalpc.engine.frame import INPUTS, LEVEL, LOWER, ROWS, TERMINAL, Step, python_step
 from credalpc.engine.kernel import Kernel
+from credalpc.engine.simd import LANES
 from credalpc.engine.structs import address_of
 
 Slots = list[int]
@@ -50,6 +51,7 @@ class Program:
     callbacks: list[tuple[slice, Fill]]
     settings: list[tuple[int, Callable[[Any], Floats]]]
     arrays: list[Any]  # what the steps point into
+    ahead: int  # the most rows that share one call into Python
     indices: int = 0  # the size of ``Frame.indices``
     idle: list[Any] = field(default_factory=list)  # machines that no thread is using
 
@@ -80,7 +82,7 @@ class Builder:
         self._constants: list[tuple[Slots, Fill]] = []
         self._callbacks: list[tuple[Slots, Fill]] = []
         self._settings: list[tuple[int, Callable[[Any], Floats]]] = []
-        self._memory = self._scratch = 0
+        self._memory = self._scratch = self._most_tiles = 0
         self._costs = [0, 0, 0]
         self.inputs = self._outside(inputs, INPUTS)
 
@@ -162,6 +164,7 @@ class Builder:
         fields: dict[str, Any] = {"option": len(self._callbacks), "stride": tiles}
         out = self.step(python_step, width, stage=stage, cost=_PYTHON_COST // tiles, **fields)
         self._callbacks.append((out, fill))
+        self._most_tiles = max(self._most_tiles, tiles)
         return out
 
     def value(self, lower: Slots, upper: Slots) -> Value:
@@ -198,6 +201,7 @@ class Builder:
             callbacks=placed(self._callbacks),
             settings=self._settings,
             arrays=[*self._arrays, operands],
+            ahead=LANES * self._most_tiles,
         )
 
     def _pack(self, drafts: list[_Draft], roots: Slots) -> Ints:
