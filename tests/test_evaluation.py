@@ -95,3 +95,11 @@ def test_rows_that_do_not_match_the_labels_or_are_not_in_memory_are_refused(meas
         measure(model, X, y[1:])
     with pytest.raises(ValueError, match="rows in memory"):
         measure(model, pytest.importorskip("dask.dataframe").from_pandas(X), y)
+
+
+def test_unknown_categories_get_one_warning():
+    X = np.array([["a"], ["b"]] * 10, dtype=object)
+    fitted = cp.CredalClassifier(cp.NaiveBayes(), epsilon=0.1).fit(X, X[:, 0])
+    with pytest.warns(cp.UnseenCategoryWarning) as caught:
+        evaluate(fitted, np.array([["a"], ["c"]], dtype=object), ["a", "b"])
+    assert len(caught) == 1

@@ -1,5 +1,6 @@
 """A classifier's decisions on labelled rows, and what they add up to."""
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,7 +16,7 @@ from credalpc import metrics
 from credalpc.arrays import Bools, Ints
 from credalpc.data.labels import find_classes, label_array, label_codes
 from credalpc.data.tables import as_table
-from credalpc.errors import DataError
+from credalpc.errors import DataError, UnseenCategoryWarning
 from credalpc.estimators.explain import Explanation, explain
 from credalpc.train.data import Progress, silent
 
@@ -109,7 +110,9 @@ def evaluate(classifier: Any, X: Any, y: Any, *, progress: Progress = silent) ->
         parts.append(classifier.decide(_safe_indexing(X, slice(start, start + _STEP))))
     decisions = pd.concat(parts, ignore_index=True)
     rows = np.argsort(decisions["robustness"].to_numpy(), kind="stable")[:_WEAKEST]
-    weakest = dict(zip(rows.tolist(), explain(classifier, _safe_indexing(X, rows)), strict=True))
+    # These rows have had their warning.
+    with warnings.catch_warnings(action="ignore", category=UnseenCategoryWarning):
+        weakest = dict(zip(rows.tolist(), explain(classifier, _safe_indexing(X, rows)), strict=True))
     epsilon = None if np.ndim(classifier.epsilon_) else float(classifier.epsilon_)
     return Evaluation(decisions, truth, classifier.classes_, classifier.costs, epsilon, weakest)
 

@@ -131,7 +131,7 @@ def test_filling_keeps_zones_and_durations_and_widens_whole_numbers(convert):
 
 
 def test_an_unknown_category_is_kept_and_ignored_in_imputation(on_line):
-    with pytest.warns(cp.UnseenCategoryWarning):
+    with pytest.warns(cp.UnseenCategoryWarning, match="treated as missing"):
         filled = on_line.impute(pd.DataFrame({"x": [4.0], "y": [np.nan], "word": ["left"]}))
     assert filled.word[0] == "left" and filled.y[0] == pytest.approx(8, abs=0.2)
 

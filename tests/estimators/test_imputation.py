@@ -66,3 +66,11 @@ def test_a_filled_date_or_duration_looks_like_the_others(convert, form):
     model = cp.CircuitDensity(cp.NaiveBayes()).fit(convert(rows))
     filled = model.impute(convert([rows[0], {"x": 1.5, "at": None}]))
     assert (filled[1]["at"] if convert is list else filled["at"][1]) == cells[14]
+
+
+def test_a_users_own_structure_imputes_after_loading(tmp_path):
+    class Mine(cp.NaiveBayes):
+        pass
+
+    cp.CircuitDensity(Mine()).fit([[1.5], [2.5], [3.5]]).save(tmp_path / "model")
+    assert cp.load(tmp_path / "model").impute([[np.nan]]) == pytest.approx(2.5)

@@ -28,8 +28,8 @@ _PACKAGE = str(Path(__file__).parents[1])
 class Unseen:
     """Gathers the unknown categories of one table, so that each is named once."""
 
-    def __init__(self, code: float) -> None:
-        self.code = code
+    def __init__(self, code: float, impossible: bool = False) -> None:
+        self.code, self._impossible = code, impossible
         self._named: dict[str, list[Any]] = {}
         self._pending: dict[str, list[Any]] = {}
         self._lock = threading.Lock()
@@ -52,7 +52,7 @@ class Unseen:
             pending, self._pending = self._pending, {}
         if pending:
             found = "; ".join(f"{', '.join(values)} in column {name!r}" for name, values in pending.items())
-            effect = "treated as missing" if math.isnan(self.code) else "given probability 0"
+            effect = "given probability 0" if self._impossible else "treated as missing"
             warn_caller(UnseenCategoryWarning(f"unknown categories are {effect}: {found}"))
 
 

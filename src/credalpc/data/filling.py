@@ -50,7 +50,9 @@ def _like(example: Any, value: Any) -> Any:
     if isinstance(example, str):
         if len(example := example.strip()) <= len("2000-01-01"):
             return value.date().isoformat()
-        return _like(dt.datetime.fromisoformat(example), value).isoformat(example[10], "seconds")
+        return _like(dt.datetime.fromisoformat(example), value).isoformat(
+            " " if " " in example else "T", "seconds"
+        )
     if not isinstance(example, dt.datetime):
         return value.date()
     return value.replace(tzinfo=dt.UTC).astimezone(example.tzinfo) if example.tzinfo else value

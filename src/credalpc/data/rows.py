@@ -143,7 +143,7 @@ def encode(
     X: Any,
     variables: Sequence[Variable],
     *,
-    unseen: Literal["outside", "missing"] = "outside",
+    unseen: Literal["outside", "missing", "marked"] = "outside",
     optional: Sequence[str] = (),
 ) -> Rows:
     """Read a table for the given variables.
@@ -154,8 +154,9 @@ def encode(
         An array's columns follow ``variables``; a frame's match by name, and others are ignored.
     variables : sequence of Variable
         Pass the same tuple each time: how to read it is cached.
-    unseen : {"outside", "missing"}
-        An unknown category becomes -1 or NaN, with a warning that names it.
+    unseen : {"outside", "missing", "marked"}
+        An unknown category becomes -1 or NaN, with a warning that names it. "marked" gives -1 to a caller
+        that will treat it as missing.
     optional : names
         Variables that the table may lack. An array has all of them or none.
 
@@ -167,7 +168,7 @@ def encode(
     numeric = array is not None and array.dtype.kind in "biuf"
     if array is not None and array.dtype == np.float64 and _is_encoded(array, plan):
         return Rows.of(array, plan.in_place)
-    unknown = Unseen(OUTSIDE if unseen == "outside" else math.nan)
+    unknown = Unseen(math.nan if unseen == "missing" else OUTSIDE, impossible=unseen == "outside")
     columns = plan.in_place if numeric else plan.packed
 
     def read(start: int, stop: int) -> Floats:

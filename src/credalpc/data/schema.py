@@ -94,7 +94,7 @@ class Schema:
             )
         return type(table)(table.source, table.rows, table.width, self.names)
 
-    def encode(self, X: Any, owner: str, unseen: Literal["outside", "missing"]) -> Rows:
+    def encode(self, X: Any, owner: str, unseen: Literal["outside", "missing", "marked"]) -> Rows:
         """Read a table for `variables`. ``owner`` names the estimator in errors."""
         return encode(self.align(X, owner), self.variables, unseen=unseen)
 

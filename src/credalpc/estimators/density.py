@@ -143,7 +143,7 @@ class CircuitDensity(DensityMixin, CircuitEstimator):
             raise ValueError(f"method must be 'mean', 'most_probable' or 'sample', not {method!r}")
         schema, owner = self._fitted_schema(), type(self).__name__
         table = schema.align(X, owner)
-        values = schema.encode(table, owner, "outside").matrix()
+        values = schema.encode(table, owner, "marked").matrix()
         missing = np.isnan(values)
         incomplete = np.flatnonzero(missing.any(axis=1))
         values, missing = values[incomplete], missing[incomplete]
@@ -173,7 +173,10 @@ class CircuitDensity(DensityMixin, CircuitEstimator):
             return self._draw(Rows.of(values), self._generator(random_state))
         if method == "most_probable":
             return sampling.most_probable(layout, Rows.of(values), threads)[0]
-        return best_guesses(layout, values, logs, threads, levels=self.structure_.pixels is not None)
+        # A model file keeps only the name of a user's own structure.
+        return best_guesses(
+            layout, values, logs, threads, levels=bool(getattr(self.structure_, "pixels", None))
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a file that `credalpc.load` reads without running code."""
