@@ -15,7 +15,8 @@ from credalpc.engine.simd import LANES, load, minimum, store, where
 from credalpc.engine.structs import Reals, Record
 from credalpc.errors import CircuitError
 from credalpc.model.factors import Term
-from credalpc.model.leaves.histogram import bin_integrals, unit_integral
+from credalpc.model.leaves.histogram import bin_integrals
+from credalpc.model.leaves.integrating import unit_integral
 from credalpc.model.leaves.locating import Located, Locator, locate_rows, tile_size
 from credalpc.model.leaves.normal import normal_expectation, normal_sample
 from credalpc.model.leaves.readings import log_window, tail_polynomial

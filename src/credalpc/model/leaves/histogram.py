@@ -1,8 +1,6 @@
 """A density that is flat within each of some bins, and zero outside them."""
 
 import math
-from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,12 +15,12 @@ from credalpc.engine.simd import splat, where
 from credalpc.errors import CircuitError
 from credalpc.model.factors import Term
 from credalpc.model.leaves.base import Leaf, LeafBounds, Terms, draw
+from credalpc.model.leaves.integrating import unit_integral
 from credalpc.model.leaves.normal import normal_expectation, normal_sample
 from credalpc.model.nodes import numbers
 
 # Files often give densities to four decimals.
 _MASS_TOLERANCE = 1e-2
-_legendre = cache(np.polynomial.legendre.leggauss)
 
 
 @Kernel
@@ -36,16 +34,6 @@ def _log_density(frame: Frame, step: Step) -> None:
                 value = where(x >= own[index], own[bins + 1 + index], value)
             total += where(x == x, where(x < own[bins], value, -math.inf), 0.0)
         add_log(frame, step, k, total)
-
-
-def unit_integral(integrand: Callable[[Any], Floats], axes: int, nodes: int | None) -> Floats:
-    """The integral from 0 to 1 of an array with so many axes: by Gauss's rule, or without nodes adaptively."""
-    if nodes is None:
-        from scipy.integrate import quad_vec
-
-        return np.asarray(quad_vec(integrand, 0, 1, epsabs=1e-300, epsrel=1e-11, norm="max", limit=2000)[0])
-    places, weights = _legendre(nodes)
-    return np.tensordot(weights / 2, integrand((places.reshape(-1, *[1] * axes) + 1) / 2), 1)
 
 
 def bin_integrals(starts: Floats, stops: Floats, term: Term) -> tuple[Floats, Floats]:

@@ -1,7 +1,6 @@
 """Expectations of a term under normal distributions, accurate far into the tails."""
 
 import math
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from credalpc.arrays import Floats
 from credalpc.errors import IntractableError
 from credalpc.model.factors import Term
+from credalpc.model.leaves.integrating import adaptive_integral, gauss_rule
 
 LOG_ROOT_TAU = 0.5 * math.log(2 * math.pi)
 # The density is neglected where its logarithm is this far below its peak within the interval.
@@ -16,7 +16,6 @@ _DEPTH, _DEEPEST = 72.0, 700.0
 _NODES, _PIECES = 96, 128
 # Over an interval this short, relative to how fast the density changes, two tail areas would cancel.
 SHORT = 1e-3
-_legendre = cache(np.polynomial.legendre.leggauss)
 
 
 def log_mass(low: Any, high: Any, length: Any) -> Floats:
@@ -66,16 +65,13 @@ def _truncated_mean(mean: Any, std: Any, low: Any, high: Any, term: Term, depth:
         x, weight = density(position)
         return term.integrand(np.clip(x, term.low, term.high)) * weight
 
-    nodes, weights = _legendre(_NODES if depth == _DEPTH else 4 * _NODES)
-    rule = list(zip((nodes + 1) / 2, weights / 2, strict=True))
+    rule = list(zip(*gauss_rule(_NODES if depth == _DEPTH else 4 * _NODES), strict=True))
     total = sum(weight * density(node)[1] for node, weight in rule)
     if term.function is None:
         return sum(weight * weighted(node) for node, weight in rule) / total
-    from scipy.integrate import quad_vec
-
     # A user's function may jump, so the rule has to adapt, and may grow, so it may have to go further out.
     breaks = np.linspace(0, 1, _PIECES + 1)[1:-1]
-    integral = quad_vec(weighted, 0, 1, epsabs=1e-300, epsrel=1e-11, norm="max", points=breaks, limit=2000)[0]
+    integral = adaptive_integral(weighted, breaks)
     left_out = abs(weighted(0)) * (low - peak < -reach) + abs(weighted(1)) * (high - peak > reach)
     if np.any(left_out > np.maximum(1e-13 * sum(abs(weighted(point)) for point in breaks), 1e-300)):
         if depth < _DEEPEST:
