@@ -213,8 +213,8 @@ class Circuit(_Frozen):
         """The conditional expectation of a product of factors, each a function of one variable.
 
         A factor is a list with a value per category, `Moment`, `Between`, `OneOf`, `Soft` or a function.
-        Impossible evidence is an `ImpossibleEvidenceError`, or NaN in a row of a table. So is
-        evidence with a log-density below -1e11, but with a `DataError`.
+        Impossible evidence is an `ImpossibleEvidenceError`, or NaN in a row of a table. Evidence with a
+        log-density below -1e11 is a `DataError`, or NaN likewise.
         """
         return self._expect(factors_of(self.layout, factors), given, soft)
 

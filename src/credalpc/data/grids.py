@@ -13,6 +13,11 @@ _DAY = 86_400.0
 _GLANCE = 64
 
 
+def _units(variables: tuple[Variable, ...]) -> Floats:
+    """The step that each column has if it is whole, and 0 for a category."""
+    return np.array([{"number": 1.0, "date": _DAY, "category": 0.0}[variable.kind] for variable in variables])
+
+
 class Grid(NamedTuple):
     """The step between a column's values, 0 for none, and the least and the most of them."""
 
@@ -26,9 +31,10 @@ class Grid(NamedTuple):
         return 0.0 if self.step == 1 and self.least >= 0 else -math.inf
 
     def rounding_to(self, low: float, high: float) -> tuple[float, float] | None:
-        """The interval that `Grids.snap` rounds to the values from ``low`` to ``high``, if there are any."""
-        if not self.step:
-            return low, high
+        """The interval that `Grids.snap` rounds to the values from ``low`` to ``high``, if there are any.
+
+        The grid must have a step.
+        """
         first, last = np.rint([max(low, self.floor) / self.step, high / self.step]) * self.step
         first, last = first + self.step * (first < low), last - self.step * (last > high)
         if first > last:
@@ -48,8 +54,8 @@ class Grids(NamedTuple):
         """Find the ranges, the whole numbers and the whole days."""
         least, most = np.fmin.reduce(values), np.fmax.reduce(values)
         # An image keeps even a pixel that was never observed.
-        known = np.array([not variable.categories for variable in variables], dtype=bool) & (least <= most)
-        step = np.array([_DAY if variable.kind == "date" else 1.0 for variable in variables]) * known
+        step = _units(variables) * (least <= most)
+        known = step > 0
         for column in np.flatnonzero(known).tolist():
             if any((cells % step[column] > 0).any() for cells in np.split(values[:, column], [_GLANCE])):
                 step[column] = 0.0
@@ -60,9 +66,9 @@ class Grids(NamedTuple):
         """From the three arrays stacked, as a file holds them."""
         if arrays.shape == (3, len(variables)) and arrays.dtype == np.float64:
             step, least, most = arrays
-            units = [_DAY if variable.kind == "date" else 1.0 for variable in variables]
+            units = _units(variables)
             known = np.isfinite(arrays).all(axis=0) & (least <= most) & ((step == 0) | (step == units))
-            known &= np.array([not variable.categories for variable in variables], dtype=bool)
+            known &= units > 0
             if (known | np.equal(arrays.T, Grid()).all(axis=1)).all():
                 return cls(step, least, most)
         raise ValueError("the steps and ranges of the columns are malformed")

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
@@ -132,8 +132,8 @@ def infer_schema(table: Table, categorical_features: Any = "auto", *, for_classe
             vouched = position in chosen and not isinstance(categorical_features, str)
             column = _categories(name, factorize(cells_, name), vouched)
         else:
-            column = _infer(name, cells_, automatic, for_classes)
-            unparsed += [name] * (column.kind == "category" and _look_measured(column, cells_))
+            column, measured = _infer(name, cells_, automatic, for_classes)
+            unparsed += [name] * measured
         if column.missing == table.rows:
             column = replace(column, set_aside="empty")
         elif for_classes and column.set_aside is None and _is_constant(column, cells_):
@@ -194,14 +194,16 @@ def _position(column: Any, names: tuple[str, ...], what: str) -> int:
     raise DataError(f"{what} names {column!r}, but the columns are {listed(names)}")
 
 
-def _infer(name: str, column: Column, automatic: bool, for_classes: bool) -> ColumnInfo:
+def _infer(name: str, column: Column, automatic: bool, for_classes: bool) -> tuple[ColumnInfo, bool]:
+    """How to read a column, and whether it is text that looks like amounts or dates."""
     dtype = "O" if isinstance(column, Coded) else column.dtype.kind
     kind: Kind = "date" if dtype == "M" else "number"
     if dtype not in "iufmM":
         column = factorize(column, name)
         kind = _kind_of_objects(name, column, all_text=dtype in "UST")
         if kind == "category":
-            return _categories(name, column, vouched=False)
+            info = _categories(name, column, vouched=False)
+            return info, _look_measured(info.categories or column.levels)
     values = _numbers(name, kind, column)
     seen = values[~np.isnan(values)]
     missing = len(values) - len(seen)
@@ -210,13 +212,12 @@ def _infer(name: str, column: Column, automatic: bool, for_classes: bool) -> Col
         bits = {low, high} <= {0.0, 1.0}
         pair = for_classes and low < high and len(seen) >= _ENOUGH_CELLS
         if (bits or pair) and ((seen == low) | (seen == high)).all() and _holds_numbers(column):
-            return ColumnInfo(name, "category", _ordered([low, high]), missing)
-    return ColumnInfo(name, kind, (), missing)
+            return ColumnInfo(name, "category", _ordered([low, high]), missing), False
+    return ColumnInfo(name, kind, (), missing), False
 
 
-def _look_measured(info: ColumnInfo, column: Column) -> bool:
+def _look_measured(levels: Sequence[Any]) -> bool:
     """Whether many categories are nearly all written like amounts or dates."""
-    levels = factorize(column, info.name).levels if info.set_aside else info.categories
     matches = [bool(_MEASURED.fullmatch(str(level).strip())) for level in levels[:200]]
     return len(levels) > _FEW_VALUES and sum(matches) > 0.9 * len(matches)
 
