@@ -93,3 +93,14 @@ def test_a_failure_leaves_the_old_file_whole(tmp_path):
     with pytest.raises(OSError, match="No space"):
         write_table(failing(), tmp_path / "out.csv")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_runs_of_rows_join_up(tmp_path, monkeypatch):
+    monkeypatch.setattr("credalpc.tables.writing._RUN_ROWS", 2)
+    piece = {
+        "c": Coded(np.array([1, -1, 0]), ["a", "b"]),
+        "x": np.array([0.5, 1.5, 2.5]),
+        "t": pa.array(list("pqr")),
+    }
+    write_table(iter([piece]), tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text() == "c,x,t\nb,0.5,p\n,1.5,q\na,2.5,r\n"

@@ -29,6 +29,8 @@ _FORMULA = r"^(\s*[=+@-]|[\t\r])"
 _HARMLESS = r"^[+-]([0-9]+\.?[0-9]*([eE][+-]?[0-9]+)?)?$"
 _NO_TEXT = pa.array([""], pa.large_string())
 _NEWLINE = ord("\n")
+# The text of so few rows reuses its memory, where more would be fetched from the system page by page.
+_RUN_ROWS = 1 << 14
 
 
 def write_table(pieces: Iterator[Columns], path: Path) -> None:
@@ -51,14 +53,26 @@ def write_csv(pieces: Iterator[Columns], file: IO[bytes] | gzip.GzipFile, separa
     """Write at least one piece as one UTF-8 table. Numbers keep every digit."""
 
     def write(columns: Columns) -> None:
-        rest = _lines(columns, separator)
-        # Unbuffered standard output may take only part of what it is given.
-        while len(rest):
-            rest = rest[file.write(rest) :]
+        for some in _runs(columns):
+            rest = _lines(some, separator)
+            # Unbuffered standard output may take only part of what it is given.
+            while len(rest):
+                rest = rest[file.write(rest) :]
 
     first = next(pieces)
     header = {name: pa.array([name]) for name in first}
     consume_behind(write, chain([header, first], pieces))
+
+
+def _runs(columns: Columns) -> Iterator[Columns]:
+    """A piece in runs of rows."""
+    first = next(iter(columns.values()))
+    for start in range(0, len(first.codes if isinstance(first, Coded) else first), _RUN_ROWS):
+        run = slice(start, start + _RUN_ROWS)
+        yield {
+            name: Coded(cells.codes[run], cells.levels) if isinstance(cells, Coded) else cells[run]
+            for name, cells in columns.items()
+        }
 
 
 def _lines(columns: Columns, separator: str) -> memoryview:
